@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/installed
+
+.PHONY: help install demo test unit lint generate bench
+
+help: ## List these targets
+	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
+
+install: $(READY) ## Make .venv, with Heddle and the pinned tools in it
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(READY) ## Play the main job on a throwaway cluster
+	@$(BIN)/python examples/demo.py
+
+test: lint ## Run every check and test
+	$(BIN)/pytest
+
+unit: $(READY) ## Run the tests that need no cluster
+	$(BIN)/pytest tests/unit
+
+lint: $(READY) ## Check style, types, layers and generated files
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate.py --check
+	@test ! -e operator/__init__.py || { echo 'operator/ must not be a package: it would hide the standard module'; exit 1; }
+
+generate: $(READY) ## Rewrite crds/ and the generated docs
+	$(BIN)/python scripts/generate.py
+
+bench: $(READY) ## Race Heddle against kube-scheduler; ARGS=--help for the options
+	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,1 @@
+"""Heddle: node partitions, attributes, queues and placement constraints for Kubernetes."""

@@ -1,0 +1,1 @@
+"""What people write: the custom resources and the operator's configuration."""

@@ -1,0 +1,107 @@
+"""PlacementPolicy: where pods go."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from heddle.api.schema import KEY_PATTERN, Int32, LabelKey, LabelValue, Model, Rule, ShortName, Status, filled
+from heddle.api.selectors import Namespaces, Selector, namespace_choices
+from heddle.match.expr import ALWAYS, Expr, Has, all_of, any_of
+from heddle.match.facts import REQUESTS
+from heddle.model.taints import Toleration
+
+
+class TolerationSpec(Model):
+    """A toleration, as in a pod."""
+
+    key: Annotated[str, Field(max_length=317, pattern=f"^$|{KEY_PATTERN}")] = ""
+    """The taint's key. Empty, with operator Exists, matches every key."""
+    operator: Literal["Equal", "Exists"] = "Equal"
+    """Whether the taint's value must equal `value`."""
+    value: LabelValue = ""
+    """The taint's value."""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+    """The taint's effect. Empty matches all three."""
+    toleration_seconds: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    """How long the pod may stay under a NoExecute taint. Without it, for ever."""
+
+    rules = (
+        Rule(
+            "a toleration without a key needs operator Exists",
+            f"{filled('key')} || self.operator == 'Exists'",
+            lambda self: self.key or self.operator == "Exists",
+        ),
+        Rule(
+            "operator Exists takes no value",
+            f"self.operator != 'Exists' || !{filled('value')}",
+            lambda self: self.operator != "Exists" or not self.value,
+        ),
+        Rule(
+            "tolerationSeconds needs effect NoExecute",
+            "!has(self.tolerationSeconds) || (has(self.effect) && self.effect == 'NoExecute')",
+            lambda self: self.toleration_seconds is None or self.effect == "NoExecute",
+        ),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    name: str
+    selects: Expr
+    priority: int
+    partition: str | None
+    tolerations: tuple[Toleration, ...]
+
+
+class PlacementPolicySpec(Model):
+    """Chooses pods, hands them to Heddle, and says where they go. Each kind of selector given must match."""
+
+    pod_selector: Selector | None = None
+    """Chooses pods by label."""
+    namespace_selector: Selector | None = None
+    """Chooses pods by their namespace's labels."""
+    namespaces: Namespaces | None = None
+    """Chooses pods by their namespace's name, in addition to namespaceSelector. "*" is every namespace."""
+    requests_any_of: Annotated[list[LabelKey], Field(min_length=1, max_length=32)] | None = None
+    """Chooses pods that request one of these resources, such as nvidia.com/gpu."""
+    priority: Int32 = 0
+    """Where policies disagree on a single value, the higher wins, then the first by name."""
+    partition: ShortName | None = None
+    """The partition that the pods run in."""
+    tolerations: Annotated[list[TolerationSpec], Field(max_length=32)] = []
+    """Added to the pods."""
+
+    rules = (
+        Rule(
+            "a policy needs podSelector, namespaceSelector, namespaces or requestsAnyOf",
+            "has(self.podSelector) || has(self.namespaceSelector) || has(self.namespaces) || has(self.requestsAnyOf)",
+            lambda self: self.pod_selector or self.namespace_selector or self.namespaces or self.requests_any_of,
+        ),
+    )
+
+    def compile(self, name: str) -> Policy:
+        return Policy(
+            name=name,
+            selects=self._selects(),
+            priority=self.priority,
+            partition=self.partition,
+            tolerations=tuple(Toleration(**toleration.model_dump()) for toleration in self.tolerations),
+        )
+
+    def _selects(self) -> Expr:
+        labels = self.pod_selector.compile() if self.pod_selector else ALWAYS
+        requests = any_of(*(Has(REQUESTS + name) for name in self.requests_any_of)) if self.requests_any_of else ALWAYS
+        namespaces = namespace_choices(self.namespace_selector, self.namespaces) or [ALWAYS]
+        return any_of(*(all_of(labels, requests, choice) for choice in namespaces))
+
+
+class PlacementPolicyStatus(Status):
+    """The pods that the policy selects."""
+
+    pods: int | None = None
+    """How many live pods it selects."""
+    waiting: int | None = None
+    """How many of them wait for Heddle to place them."""
+    unrouted: int | None = None
+    """How many of them belong to another scheduler, as those created before the policy do."""

@@ -1,0 +1,24 @@
+"""A pod on a node. Every account in the cluster is a sum over allocations."""
+
+from collections.abc import Hashable
+from enum import IntEnum
+from typing import Protocol
+
+from heddle.match.facts import PodFacts
+
+
+class State(IntEnum):
+    HELD = 0  # room kept for a pod that cannot start yet
+    ASSUMED = 1  # decided, and on its way to the API server
+    BOUND = 2
+
+
+class Allocation(PodFacts, gc=False, eq=False):
+    slot: int
+    state: State
+    marks: tuple[Hashable, ...] = ()  # what it holds besides resources, such as ports: see Counts.marked
+
+
+class Ledger(Protocol):
+    def charge(self, allocation: Allocation, sign: int) -> None:
+        """Add (+1) or take away (-1) an allocation."""

@@ -1,0 +1,145 @@
+"""Nodes as columns. Each has a slot, which is its position in every array."""
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from heddle.cluster.arrays import Mask, Recent, grown
+from heddle.match.expr import And, Expr, In, Leaf, Not, Or
+from heddle.model.node import Node
+
+V = TypeVar("V", bound=Hashable)
+T = TypeVar("T")
+
+
+class Column(Generic[V]):
+    """One property of every node, as codes into its distinct values. Code 0 is for nodes without it."""
+
+    def __init__(self, read: Callable[[Node], V | None], records: list[Node | None]) -> None:
+        self._read = read
+        self.code_of: dict[V | None, int] = {None: 0}
+        self.codes = np.array([self.encode(node) for node in records], np.intp)
+
+    def encode(self, node: Node | None) -> int:
+        return self.code_of.setdefault(self._read(node), len(self.code_of)) if node else 0
+
+    def map(self, function: Callable[[V | None], Any], dtype: DTypeLike = np.bool_) -> NDArray[Any]:
+        """Apply a function to every node, at the cost of one call for each distinct value."""
+        return np.array([function(value) for value in self.code_of], dtype)[self.codes]
+
+    def among(self, values: frozenset[V]) -> Mask:
+        table = np.zeros(len(self.code_of), np.bool_)
+        table[[self.code_of[value] for value in values if value in self.code_of]] = True
+        return table[self.codes]
+
+    def totals(self, per_node: NDArray[Any]) -> NDArray[np.float64]:
+        """Sums by code. Nodes without the property belong to no domain, so their sum is zero."""
+        sums: NDArray[Any] = np.bincount(self.codes, per_node, len(self.code_of))
+        sums[0] = 0
+        return sums
+
+    def fold(self, per_node: NDArray[Any]) -> NDArray[np.float64]:
+        """For each node, the sum over its domain."""
+        return self.totals(per_node)[self.codes]
+
+
+@lru_cache(maxsize=1024)
+def _label_reader(key: str) -> Callable[[Node], str | None]:
+    return lambda node: node.get(key)
+
+
+def _partition(node: Node) -> str:
+    return node.partition
+
+
+class Nodes:
+    """A slot is also held for a node that is not there, while pods are bound to its name."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.slots: dict[str, int] = {}
+        self.names: list[str] = []
+        self.records: list[Node | None] = []
+        self.present: Mask = np.zeros(0, np.bool_)
+        self.settling: Mask = np.zeros(0, np.bool_)  # Heddle has yet to write its labels or taints
+        self._vacant: list[int] = []
+        self._columns = Recent[Hashable, Column[Any]](256)
+        self._derived = Recent[Hashable, Any](1024)
+
+    def get(self, name: str) -> Node | None:
+        return self.records[self.slots[name]] if name in self.slots else None
+
+    def claim(self, name: str) -> int:
+        if name not in self.slots:
+            if not self._vacant:
+                self._grow()
+            slot = self.slots[name] = self._vacant.pop()
+            self.names[slot] = name
+        return self.slots[name]
+
+    def release(self, slot: int) -> None:
+        del self.slots[self.names[slot]]
+        self.settling[slot] = False
+        self._vacant.append(slot)
+
+    def set(self, slot: int, node: Node | None) -> None:
+        self.records[slot], self.present[slot] = node, node is not None
+        self._derived.clear()
+        for key, column in list(self._columns.items()):
+            column.codes[slot] = column.encode(node)
+            if len(column.code_of) > 2 * self.size:  # mostly the values of nodes long gone
+                del self._columns[key]
+
+    def column(self, read: Callable[[Node], V | None]) -> Column[V]:
+        """`read` names the column, so pass the same function each time."""
+        return self._columns.fetch(read, lambda: Column(read, self.records))
+
+    def label(self, key: str) -> Column[str]:
+        return self.column(_label_reader(key))
+
+    @property
+    def partitions(self) -> Column[str]:
+        return self.column(_partition)
+
+    def cached(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Something computed from the nodes alone, kept until one of them changes. Never modify it."""
+        value: T = self._derived.fetch(key, build)
+        return value
+
+    def mask(self, expr: Expr) -> Mask:
+        """The nodes for which an expression over their labels holds."""
+        return self.cached(expr, lambda: self.evaluate(expr, self._test))
+
+    def evaluate(self, expr: Expr, leaf: Callable[[Any], Mask]) -> Mask:
+        match expr:
+            case And(parts):
+                mask = self.present
+                for part in parts:
+                    mask = mask & self.evaluate(part, leaf)
+                return mask
+            case Or(parts):
+                mask = np.zeros(self.size, np.bool_)
+                for part in parts:
+                    mask |= self.evaluate(part, leaf)
+                return mask
+            case Not(part):
+                return ~self.evaluate(part, leaf)
+        return leaf(expr)
+
+    def _test(self, leaf: Leaf) -> Mask:
+        column = self.label(leaf.key)
+        return column.among(leaf.values) if isinstance(leaf, In) else column.map(leaf.accepts)
+
+    def _grow(self) -> None:
+        # Every cycle pays for the vacant slots, so growth is slow.
+        extra = 8 + self.size // 16
+        self._vacant = list(range(self.size + extra - 1, self.size - 1, -1))
+        self.size += extra
+        self.names += [""] * extra
+        self.records += [None] * extra
+        self.present, self.settling = grown(self.present, self.size), grown(self.settling, self.size)
+        self._columns.clear()
+        self._derived.clear()

@@ -1,0 +1,91 @@
+"""What each node offers and what is left of it, with one array for each resource."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from heddle.cluster.allocation import Allocation
+from heddle.cluster.arrays import Amounts, Recent, Rows, grown
+from heddle.model.requests import Requests
+
+_LOG_LENGTH = 4096
+
+
+@dataclass(slots=True)
+class _Derived:
+    array: NDArray[Any]
+    position: int  # in the log of touched slots
+
+
+class Resources:
+    def __init__(self) -> None:
+        self._allocatable: dict[str, Amounts] = {}
+        self._free: dict[str, Amounts] = {}  # negative where a node is overcommitted
+        self._zeros: Amounts = np.zeros(0, np.int64)
+        self._touched: list[int] = []
+        self._derived = Recent[Hashable, _Derived](512)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self._allocatable if not name.startswith(":")]
+
+    def allocatable(self, resource: str) -> Amounts:
+        return self._allocatable.get(resource, self._zeros)
+
+    def free(self, resource: str) -> Amounts:
+        return self._free.get(resource, self._zeros)
+
+    def used(self, resource: str, rows: Rows = slice(None)) -> Amounts:
+        return self.allocatable(resource)[rows] - self.free(resource)[rows]
+
+    def fits(self, requests: Requests, slot: int) -> bool:
+        return all(amount <= self.free(resource)[slot] for resource, amount in requests.amounts)
+
+    def derive(self, key: Hashable, compute: Callable[[Rows], NDArray[Any]]) -> NDArray[Any]:
+        """An array in which each node's element depends on that node's resources alone.
+
+        It is kept under `key`, and only the nodes touched since the last call are computed again. That is how
+        pods of one shape share their work. Never modify it.
+        """
+        now = len(self._touched)
+        entry = self._derived.fetch(key, lambda: _Derived(compute(slice(None)), now))
+        if entry.position < now:
+            rows = np.array(self._touched[entry.position :], np.intp)
+            entry.array[rows], entry.position = compute(rows), now
+        return entry.array
+
+    def offer(self, slot: int, allocatable: tuple[tuple[str, int], ...]) -> None:
+        amounts = dict(allocatable)
+        for resource in amounts.keys() - self._free.keys():
+            self._open(resource)
+        for resource, column in self._allocatable.items():
+            amount = amounts.get(resource, 0)
+            self._free[resource][slot] += amount - column[slot]
+            column[slot] = amount
+        self._touch(slot)
+
+    def charge(self, allocation: Allocation, sign: int) -> None:
+        requests, slot = allocation.pod.requests, allocation.slot
+        for resource, amount in requests.amounts + requests.scored:
+            if resource not in self._free:
+                self._open(resource)
+            self._free[resource][slot] -= sign * amount
+        self._touch(slot)
+
+    def resize(self, size: int) -> None:
+        self._zeros = np.zeros(size, np.int64)
+        for columns in (self._allocatable, self._free):
+            columns.update({resource: grown(column, size) for resource, column in columns.items()})
+        self._derived.clear()
+
+    def _open(self, resource: str) -> None:
+        self._allocatable[resource], self._free[resource] = self._zeros.copy(), self._zeros.copy()
+
+    def _touch(self, slot: int) -> None:
+        if len(self._touched) == _LOG_LENGTH:
+            self._touched.clear()
+            self._derived.clear()
+        self._touched.append(slot)

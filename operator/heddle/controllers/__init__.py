@@ -1,0 +1,1 @@
+"""The loops that join the engine to the API server."""

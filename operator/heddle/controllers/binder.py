@@ -1,0 +1,149 @@
+"""Carries placements out, many at once, while the scheduler goes on deciding."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+import structlog
+
+from heddle.controllers.bell import Bell
+from heddle.framework.profile import PluginError
+from heddle.kube.client import ApiError, Client
+from heddle.kube.events import Event, Events, Subject
+from heddle.model.effects import Effect, Until
+from heddle.model.resources import PODS
+from heddle.scheduler.placement import Placement
+from heddle.scheduler.scheduler import Scheduler
+
+log = structlog.get_logger()
+
+CONCURRENCY = 32
+# Deciding far ahead of binding would only keep a more urgent pod waiting.
+MAX_UNSENT = 256
+_POLL = 0.1
+_BIND_TRIES = 3
+
+
+class _AbandonedError(Exception):
+    pass
+
+
+class Binder:
+    def __init__(self, client: Client, scheduler: Scheduler, events: Events, decide: Bell) -> None:
+        self._client, self._scheduler, self._events, self._decide = client, scheduler, events, decide
+        self._slots = asyncio.Semaphore(CONCURRENCY)
+        self._requests = 0
+        self._idle = asyncio.Event()
+        self._idle.set()
+        self._jobs: set[asyncio.Task[None]] = set()
+
+    @property
+    def has_room(self) -> bool:
+        return self._requests + len(self._scheduler.outbox) < MAX_UNSENT
+
+    async def turn(self) -> None:
+        """For writes that can wait: returns when no binding is under way, or after a second."""
+        if self._requests:
+            timer = asyncio.get_running_loop().call_later(1, self._idle.set)
+            self._idle.clear()
+            await self._idle.wait()
+            timer.cancel()
+
+    def dispatch(self) -> None:
+        units, self._scheduler.outbox = self._scheduler.outbox, []
+        for unit in units:
+            job = asyncio.create_task(self._carry_out(unit))
+            self._jobs.add(job)
+            job.add_done_callback(self._jobs.discard)
+
+    async def drain(self, timeout: float) -> None:
+        """Let the bindings under way end, so that the next leader finds them done."""
+        if self._jobs:
+            await asyncio.wait(self._jobs, timeout=timeout)
+        for job in self._jobs:
+            job.cancel()
+
+    async def _carry_out(self, unit: list[Placement]) -> None:
+        (placement,) = unit
+        profile, pod = placement.task.profile, placement.task.pod
+        try:
+            await self._perform(placement, profile.preparations(placement.cycle, placement.node))
+            await self._bind(placement)
+        except _AbandonedError:
+            return
+        except Exception as error:
+            log.warning("binding failed", pod=str(pod), node=placement.node, error=str(error))
+            self._scheduler.failed(placement, f"Binding to node {placement.node} failed: {error}", time.time())
+            self._decide.ring()
+            return
+        log.debug("bound", pod=str(pod), node=placement.node)
+        self._events.emit(Event(Subject.pod(pod), "Scheduled", "Binding", f"Assigned {pod} to {placement.node}"))
+        try:
+            await self._perform(None, profile.follow_ups(placement.cycle, placement.node))
+        except Exception as error:
+            log.warning("postBind failed", pod=str(pod), error=str(error))
+
+    async def _perform(self, placement: Placement | None, effects: Iterable[Effect]) -> None:
+        for effect in effects:
+            if isinstance(effect, Until):
+                await self._await(placement, effect)
+                continue
+            self._requests += 1
+            try:
+                async with self._slots:
+                    self._check(placement)
+                    await self._client.send(effect)
+            finally:
+                self._requests -= 1
+                if self._requests == MAX_UNSENT // 2:
+                    self._decide.ring()
+                elif not self._requests:
+                    self._idle.set()
+
+    async def _await(self, placement: Placement | None, effect: Until) -> None:
+        deadline = time.monotonic() + effect.timeout
+        while not effect.check():
+            self._check(placement)
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"waited {effect.timeout:.0f} s for {effect.what}")
+            await asyncio.sleep(_POLL)
+
+    def _check(self, placement: Placement | None) -> None:
+        if placement and not self._scheduler.current(placement):
+            raise _AbandonedError
+
+    async def _bind(self, placement: Placement) -> None:
+        """Raises only when the pod is known not to be bound: until then it stays charged to its node."""
+        effect = placement.task.profile.binding(placement.cycle, placement.node)
+        if effect is None:
+            raise PluginError(placement.task.profile.bind[-1], "bind", ValueError("no plugin would bind the pod"))
+        for attempt in range(1, _BIND_TRIES + 1):
+            try:
+                return await self._perform(placement if attempt == 1 else None, [effect])
+            except ApiError as error:
+                if not (error.undecided or error.status in (404, 409)):
+                    raise
+                if await self._landed(placement):
+                    return None
+                # A request without an answer may yet arrive. Sending it again keeps the outcome the same.
+                if not error.undecided or attempt == _BIND_TRIES:
+                    raise
+                await asyncio.sleep(_POLL * 2**attempt)
+        return None
+
+    async def _landed(self, placement: Placement) -> bool:
+        pod = placement.task.pod
+        while True:
+            try:
+                found = await self._client.get(PODS.path(pod.name, pod.namespace))
+            except ApiError:
+                self._check(placement)
+                await asyncio.sleep(1)
+                continue
+            if (
+                not found
+                or found["metadata"]["uid"] != pod.uid
+                or found["spec"].get("nodeName", placement.node) != placement.node
+            ):
+                raise _AbandonedError  # gone, or bound by someone else: the watch will say so
+            return "nodeName" in found["spec"]

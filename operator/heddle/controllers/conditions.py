@@ -1,0 +1,102 @@
+"""Tells each waiting pod why it waits, in its PodScheduled condition and in an Event."""
+
+import asyncio
+import itertools
+import re
+import time
+from collections.abc import Awaitable, Callable
+from functools import lru_cache
+
+import structlog
+
+from heddle.framework import reasons
+from heddle.framework.verdict import Verdict
+from heddle.kube.client import ApiError, Client
+from heddle.kube.events import Event, Events, Subject
+from heddle.model.effects import Patch
+from heddle.model.pod import Pod
+from heddle.model.resources import PODS
+from heddle.model.wire import Json, timestamp
+from heddle.scheduler.backlog import Backlog
+
+log = structlog.get_logger()
+
+ROUND = 0.2  # a pod that starts within a round is never written to
+RECOUNTS_PER_ROUND = 4  # messages in which only the numbers have changed
+_WRITERS = 8
+
+
+@lru_cache(maxsize=4096)
+def _cause(message: str) -> str:
+    return re.sub(r"\b\d+\b", "", message)
+
+
+class Conditions:
+    def __init__(self, client: Client, backlog: Backlog, events: Events, turn: Callable[[], Awaitable[None]]) -> None:
+        self._client, self._backlog, self._events, self._turn = client, backlog, events, turn
+        self._news: dict[str, None] = {}
+        self._recounts: dict[str, None] = {}
+
+    async def run(self) -> None:
+        while True:
+            if not self._news:
+                await asyncio.sleep(ROUND)
+            self._collect()
+            for uid in list(itertools.islice(self._recounts, RECOUNTS_PER_ROUND)):
+                self._news[uid] = self._recounts.pop(uid)
+            if self._news:
+                until = time.monotonic() + ROUND
+                await asyncio.gather(*(self._write(until) for _ in range(_WRITERS)))
+
+    def _collect(self) -> None:
+        lots, self._backlog.unreported = self._backlog.unreported, {}
+        for lot in lots:
+            for uid in lot.tasks:
+                if outdated := self._outdated(uid):
+                    (self._news if _is_news(*outdated) else self._recounts)[uid] = None
+
+    def _outdated(self, uid: str) -> tuple[Pod, Verdict] | None:
+        task = self._backlog.tasks.get(uid)
+        verdict = task.lot.verdict if task and task.lot else None
+        if not (task and verdict) or verdict.condition == reasons.GATED.condition:  # the API server says that itself
+            return None
+        shown = task.pod.unscheduled
+        return None if shown and (shown.reason, shown.message) == verdict[:2] else (task.pod, verdict)
+
+    async def _write(self, until: float) -> None:
+        while self._news and time.monotonic() < until:
+            uid, _ = self._news.popitem()  # the newest first: somebody is likely looking at it
+            await self._turn()
+            if not (outdated := self._outdated(uid)):
+                continue
+            pod, verdict = outdated
+            try:
+                await self._client.send(_patch(pod, verdict))
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    log.warning("cannot write a pod's condition", pod=str(pod), error=str(error))
+                self._recounts[uid] = None
+                continue
+            if _is_news(pod, verdict):
+                self._events.emit(
+                    Event(Subject.pod(pod), "FailedScheduling", "Scheduling", verdict.message, warning=True)
+                )
+
+
+def _is_news(pod: Pod, verdict: Verdict) -> bool:
+    shown = pod.unscheduled
+    return not shown or shown.reason != verdict.condition or _cause(shown.message) != _cause(verdict.message)
+
+
+def _patch(pod: Pod, verdict: Verdict) -> Patch:
+    condition: Json = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": verdict.condition,
+        "message": verdict.message,
+    }
+    if not pod.unscheduled:
+        condition["lastTransitionTime"] = timestamp(time.time())
+    # With the version, a late patch cannot land on a pod that has been bound since.
+    body = {"metadata": {"resourceVersion": pod.version}, "status": {"conditions": [condition]}}
+    return Patch(PODS.path(pod.name, pod.namespace, "status"), body, "strategic-merge")

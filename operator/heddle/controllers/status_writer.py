@@ -1,0 +1,63 @@
+"""Writes the resources' status: only when it has changed, and never often."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import structlog
+
+from heddle.api.catalog import Declared
+from heddle.api.kinds import Kind
+from heddle.api.policy import Policy
+from heddle.engine.engine import Engine
+from heddle.engine.status import Statuses
+from heddle.kube.client import ApiError, Client
+from heddle.model.effects import Patch
+from heddle.model.wire import Json
+
+log = structlog.get_logger()
+
+ROUND = 0.25
+# After a round, rest this many times as long as it took, so that status costs a bounded share of the time.
+REST = 20
+_WRITERS = 8
+
+
+class StatusWriter:
+    def __init__(self, client: Client, engine: Engine, routed: Callable[[], set[Policy] | None]) -> None:
+        self._client, self._engine, self._routed = client, engine, routed
+        self._slots = asyncio.Semaphore(_WRITERS)
+
+    async def run(self) -> None:
+        shown = -1
+        while True:
+            rest = ROUND
+            if shown != self._engine.revision:
+                started, now = time.thread_time(), time.time()
+                self._engine.refresh(now)
+                shown = self._engine.revision
+                changes = list(Statuses(self._engine, self._routed()).changes(now))
+                rest += REST * (time.thread_time() - started)
+                await asyncio.gather(*(self._write(*change) for change in changes))
+            await asyncio.sleep(rest)
+
+    async def _write(self, kind: Kind, name: str, declared: Declared, status: Json) -> None:
+        operations: list[Json] = [
+            {"op": "test", "path": "/metadata/uid", "value": declared.uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        try:
+            async with self._slots:
+                await self._client.send(Patch(kind.resource.path(name, subresource="status"), operations, "json"))
+        except ApiError as error:
+            if error.status != 404:
+                log.warning("cannot write a status", kind=kind.name, name=name, error=str(error))
+            return  # the next list of the resources brings another try
+        ready = status["conditions"][0]
+        if ready["reason"] not in ("Applied", "Progressing") and status["conditions"] != declared.status.get(
+            "conditions"
+        ):
+            log.warning("not ready", kind=kind.name, name=name, reason=ready["reason"], message=ready["message"])
+        current = self._engine.catalog.shelves[kind].declared.get(name)
+        if current and current.uid == declared.uid:
+            current.status = status

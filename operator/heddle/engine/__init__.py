@@ -1,0 +1,1 @@
+"""The whole core behind one object: state in, effects out."""

@@ -1,0 +1,126 @@
+"""Holds the core together: objects from the API server go in, and work for the controllers comes out."""
+
+import random
+
+from heddle.api import kinds
+from heddle.api.config import Config
+from heddle.cluster.allocation import State
+from heddle.cluster.state import Cluster
+from heddle.engine.labeller import Labeller
+from heddle.engine.profiles import build_profiles
+from heddle.framework.reasons import Change
+from heddle.model import names
+from heddle.model.decision import decode_decision
+from heddle.model.node import Node
+from heddle.model.pod import Pod
+from heddle.model.wire import Json, Labels
+from heddle.policy.settings import UNDECIDED
+from heddle.scheduler.scheduler import Scheduler
+
+
+class Engine:
+    def __init__(self, config: Config, seed: int | None = None) -> None:
+        self.cluster = Cluster(config)
+        self.catalog = self.cluster.catalog
+        self.scheduler = Scheduler(self.cluster, build_profiles(config), random.Random(seed))
+        self.labeller = Labeller(self.cluster, lambda: self.scheduler.backlog.notice(Change.NODE))
+        self.pods: dict[str, Pod] = {}
+        self.nodes: dict[str, Node] = {}
+        self.revision = 0  # grows with every change that a status may show
+        self._reload = False
+
+    @property
+    def due(self) -> float:
+        """When `step` next has something to do."""
+        return 0.0 if self._reload else min(self.labeller.due, self.scheduler.due)
+
+    def refresh(self, now: float) -> None:
+        """Bring all that is derived up to date. Call it only once every list is complete."""
+        if self._reload:
+            self._reload = False
+            self.scheduler.reload()
+        if self.labeller.due <= now:
+            self.labeller.review(now)
+            self.revision += 1
+
+    def step(self, now: float) -> bool:
+        """Decide on one waiting pod. Returns whether there was one."""
+        self.refresh(now)
+        return self.scheduler.step(now)
+
+    def declare(self, kind: kinds.Kind, bodies: list[Json]) -> bool:
+        """Take the complete list of one kind of resource. Returns whether any spec changed."""
+        self.revision += 1
+        if changed := self.catalog.shelves[kind].replace(bodies):
+            self._reload = True
+            self.scheduler.resolver.reload()
+            if kind in (kinds.PARTITION, kinds.ATTRIBUTE):
+                self.labeller.planner.reload()
+        return changed
+
+    def put_namespace(self, name: str, labels: Labels) -> None:
+        if self.cluster.namespaces.get(name) != labels:
+            self.cluster.namespaces[name] = labels
+            self._reload = True
+            self.revision += 1
+
+    def drop_namespace(self, name: str) -> None:
+        del self.cluster.namespaces[name]
+
+    def put_node(self, node: Node) -> None:
+        before, self.nodes[node.name] = self.nodes.get(node.name), node
+        changed = not (before and node.same_as(before))
+        if changed:
+            self.cluster.put_node(node)
+            self.scheduler.backlog.notice(Change.NODE)
+        self.labeller.put(node, changed)
+
+    def drop_node(self, name: str) -> None:
+        del self.nodes[name]
+        self.labeller.drop(name)
+        self.cluster.drop_node(name)
+        self.scheduler.backlog.notice(Change.NODE)
+
+    def put_pod(self, pod: Pod) -> None:
+        if self.pods.get(pod.uid) == pod:
+            return
+        self.pods[pod.uid] = pod
+        self.revision += 1
+        if pod.node:
+            self._put_bound(pod)
+        elif pod.deleting:
+            self.scheduler.withdraw(pod.uid)
+        elif pod.spec.scheduler_name in self.scheduler.profiles:
+            self.scheduler.submit(pod)
+
+    def drop_pod(self, uid: str) -> None:
+        del self.pods[uid]
+        self.revision += 1
+        self.scheduler.withdraw(uid)
+        self.labeller.deadlines.forget(uid)
+        if allocation := self.cluster.allocations.get(uid):
+            self.cluster.remove(allocation)
+            self.cluster.tidy(allocation.slot)
+            self.scheduler.freed(allocation.slot)
+
+    def _put_bound(self, pod: Pod) -> None:
+        cluster = self.cluster
+        self.scheduler.forget(pod.uid)
+        slot = cluster.slot(pod.node)
+        decision = (names.DECISION in pod.annotations and decode_decision(pod.annotations[names.DECISION])) or UNDECIDED
+        before = cluster.allocations.get(pod.uid)
+        if before and (before.slot, before.decision) == (slot, decision) and _charged_alike(before.pod, pod):
+            before.pod, before.state = pod, State.BOUND
+        else:
+            if before:
+                cluster.remove(before)
+                self.scheduler.freed(before.slot)
+            cluster.allocate(pod, decision, slot, State.BOUND)
+            if before:
+                cluster.tidy(before.slot)
+            self.scheduler.backlog.notice(Change.POD_CAME)
+        self.labeller.watch_deadline(pod)
+
+
+def _charged_alike(one: Pod, other: Pod) -> bool:
+    return (one.requests, one.labels, one.deleting) == (other.requests, other.labels, other.deleting)

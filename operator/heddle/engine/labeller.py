@@ -1,0 +1,97 @@
+"""Keeps track of which nodes differ from the plan, and of the pods under NoExecute taints."""
+
+from collections.abc import Callable
+
+from heddle.cluster.state import Cluster
+from heddle.model.node import Node
+from heddle.model.pod import Pod
+from heddle.model.taints import Taint
+from heddle.model.wire import Json
+from heddle.model.workloads import DaemonSet
+from heddle.nodes.deadlines import Deadlines
+from heddle.nodes.ownership import Clash
+from heddle.nodes.planner import Planner
+
+
+class Labeller:
+    def __init__(self, cluster: Cluster, on_settled: Callable[[], None]) -> None:
+        self._cluster, self._on_settled = cluster, on_settled
+        self.daemon_sets: dict[str, DaemonSet] = {}
+        self.planner = Planner(cluster.catalog, cluster.pods_on, self.daemon_sets)
+        self.deadlines = Deadlines()
+        self.unsettled: set[str] = set()  # nodes that need a patch
+        self.to_write: dict[str, None] = {}  # those of them with no patch on its way
+        self.clashes: dict[str, list[Clash]] = {}  # by node
+        self.refusals: dict[str, str] = {}  # by node: why the API server would not take its patch
+        self._evicting: dict[str, list[Taint]] = {}
+        self._unreviewed: set[str] = set()
+
+    @property
+    def due(self) -> float:
+        return 0.0 if self._unreviewed else self.planner.due
+
+    def put(self, node: Node, changed: bool) -> None:
+        self.planner.put(node)
+        # Any new version ends the patch that was on its way: it either made this version or lost to it.
+        if changed or node.name in self.unsettled:
+            self._unreviewed.add(node.name)
+
+    def drop(self, name: str) -> None:
+        self.planner.drop(name)
+        self._unreviewed.discard(name)
+        self._settle(name)
+        self.clashes.pop(name, None)
+        self._set_evicting(name, [])
+
+    def review(self, now: float) -> None:
+        if self.planner.due <= now:
+            self._unreviewed.update(self.planner.plan(now))
+        nodes = self._cluster.nodes
+        for name in self._unreviewed:
+            edit = self.planner.edit(name, now)
+            assert edit is not None
+            if edit.patch:
+                self.unsettled.add(name)
+                self.to_write[name] = None
+            else:
+                self._settle(name)
+            if edit.clashes:
+                self.clashes[name] = edit.clashes
+            else:
+                self.clashes.pop(name, None)
+            if nodes.settling[nodes.slots[name]] and not edit.moves_pods:
+                self._on_settled()
+            nodes.settling[nodes.slots[name]] = edit.moves_pods
+            self._set_evicting(name, self.planner.evicting(name))
+        self._unreviewed.clear()
+
+    def next_patch(self, now: float) -> tuple[str, Json] | None:
+        """Worked out at the last moment, from the newest version of the node."""
+        if self.due <= now:
+            return None  # `review` comes first, and may change what is wanted
+        while self.to_write:
+            name, _ = self.to_write.popitem()
+            if (edit := self.planner.edit(name, now)) and edit.patch:
+                return name, edit.patch
+        return None
+
+    def retry(self, name: str) -> None:
+        if name in self.unsettled:
+            self.to_write[name] = None
+
+    def watch_deadline(self, pod: Pod) -> None:
+        if pod.node in self._evicting:
+            self.deadlines.update(pod, self._evicting[pod.node])
+
+    def _settle(self, name: str) -> None:
+        self.unsettled.discard(name)
+        self.to_write.pop(name, None)
+        self.refusals.pop(name, None)
+
+    def _set_evicting(self, name: str, taints: list[Taint]) -> None:
+        if taints != self._evicting.pop(name, []):
+            for pod in self._cluster.pods_on(name):
+                if pod.node:
+                    self.deadlines.update(pod, taints)
+        if taints:
+            self._evicting[name] = taints

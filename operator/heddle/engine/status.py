@@ -1,0 +1,142 @@
+"""The status that each resource should show."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from heddle.api import kinds
+from heddle.api.catalog import Declared
+from heddle.api.marking import Marking
+from heddle.api.partition import Partition
+from heddle.api.policy import Policy
+from heddle.engine.engine import Engine
+from heddle.model import names, quantity
+from heddle.model.node import Node
+from heddle.model.wire import Json, timestamp
+from heddle.nodes.guards import Problem, listing
+
+Report = tuple[Json, Problem | None]
+
+
+def _healthy(node: Node) -> bool:
+    return node.healthy
+
+
+class Statuses:
+    """A view of one moment. `routed` has the policies that the webhook's configuration covers, if there is one."""
+
+    def __init__(self, engine: Engine, routed: set[Policy] | None = None) -> None:
+        self._engine, self._labeller, self._routed = engine, engine.labeller, routed
+        self._sizes = Counter(engine.labeller.planner.partition_of.values())
+        self._clashes: dict[str, dict[str, str]] = defaultdict(dict)
+        for node, clashes in engine.labeller.clashes.items():
+            for clash in clashes:
+                self._clashes[clash.owner][node] = clash.message
+        self._pods = self._count_pods() if engine.catalog.policies.valid else {}
+
+    def changes(self, now: float) -> Iterator[tuple[kinds.Kind, str, Declared, Json]]:
+        """Each resource whose status is not what it should be, with the right one."""
+        for kind, shelf in self._engine.catalog.shelves.items():
+            for name, declared in shelf.declared.items():
+                fields, problem = self.report(kind, name)
+                status = fields | {
+                    "observedGeneration": declared.generation,
+                    "conditions": [_ready(declared, problem, now)],
+                }
+                if status != declared.status:
+                    yield kind, name, declared, status
+
+    def report(self, kind: kinds.Kind, name: str) -> Report:
+        shelf = self._engine.catalog.shelves[kind]
+        if name not in shelf.valid:
+            return {}, Problem("InvalidSpec", shelf.declared[name].fault)
+        resource: Any = shelf.valid[name]
+        if kind is kinds.PARTITION:
+            return self._partition(resource)
+        if kind is kinds.POLICY:
+            return self._policy(resource)
+        return {"nodes": len(self._chosen(resource.marking))}, self._marking_problem(resource.marking)
+
+    def amounts(self, partition: str) -> tuple[dict[str, int], dict[str, int]]:
+        """Capacity and use, over the same nodes."""
+        nodes, resources = self._engine.cluster.nodes, self._engine.cluster.resources
+        rows = np.flatnonzero(nodes.partitions.among(frozenset({partition})) & nodes.column(_healthy).map(bool))
+        capacity = {name: total for name in resources.names if (total := int(resources.allocatable(name)[rows].sum()))}
+        return capacity, {name: int(resources.used(name, rows).sum()) for name in capacity}
+
+    def _partition(self, partition: Partition) -> Report:
+        capacity, used = self.amounts(partition.name)
+        members = self._sizes[partition.name]
+        fields: Json = {"nodes": members}
+        if capacity:
+            fields |= {"capacity": quantity.show_all(capacity), "used": quantity.show_all(used)}
+        if gpus := sum(capacity.get(name, 0) for name in names.GPUS):
+            fields["gpus"] = f"{sum(used.get(name, 0) for name in names.GPUS)}/{gpus}"
+        problem = self._marking_problem(partition.marking)
+        matching = len(self._labeller.planner.matching.get(partition, ()))
+        if not problem and partition.size is not None and members < (room := partition.room(matching)):
+            taken = f", and other partitions hold {matching - members} of them" if matching > members else ""
+            problem = Problem("TooFewNodes", f"It has {members} of {room} nodes: {matching} match{taken}.")
+        return fields, problem
+
+    def _chosen(self, marking: Marking) -> list[str]:
+        return self._labeller.planner.chosen.get(marking, [])
+
+    def _marking_problem(self, marking: Marking) -> Problem | None:
+        labeller = self._labeller
+        if held := labeller.planner.held.get(marking):
+            return held
+        if clashes := self._clashes.get(marking.owner):
+            others = f" ({len(clashes)} nodes clash)" if len(clashes) > 1 else ""
+            return Problem("Conflict", f"On node {min(clashes)}, {clashes[min(clashes)]}{others}.")
+        pending = labeller.unsettled.intersection(self._chosen(marking))
+        if refused := pending & labeller.refusals.keys():
+            return Problem(
+                "NodeUpdateFailed", f"Node {min(refused)} cannot be updated: {labeller.refusals[min(refused)]}"
+            )
+        if pending:
+            return Problem("Progressing", f"{len(pending)} nodes are still being updated.")
+        if missing := [name for name in marking.node_names if name not in self._engine.nodes]:
+            return Problem("NodeNotFound", f"No such node: {listing(missing)}.")
+        return None
+
+    def _count_pods(self) -> dict[Policy, Counter[str]]:
+        scheduler = self._engine.scheduler
+        alike: dict[object, list[Any]] = {}
+        for pod in self._engine.pods.values():
+            key = (pod.namespace, id(pod.labels), id(pod.requests), pod.spec.scheduler_name, not pod.node)
+            alike.setdefault(key, [pod, 0])[1] += 1
+        counts: dict[Policy, Counter[str]] = defaultdict(Counter)
+        for pod, number in alike.values():
+            ours = pod.spec.scheduler_name in scheduler.profiles
+            for policy in scheduler.resolver.selecting(pod):
+                counts[policy]["pods"] += number
+                counts[policy]["waiting"] += number * (ours and not pod.node)
+                counts[policy]["unrouted"] += number * (not ours)
+        return counts
+
+    def _policy(self, policy: Policy) -> Report:
+        counts = self._pods.get(policy, Counter())
+        fields = {key: counts[key] for key in ("pods", "waiting", "unrouted")}
+        if policy.partition not in (None, names.DEFAULT, *self._engine.catalog.partitions.declared):
+            return fields, Problem(
+                "PartitionNotFound", f'Partition "{policy.partition}" does not exist: its pods wait.'
+            )
+        if self._routed is not None and policy not in self._routed:
+            return fields, Problem("Progressing", "The webhook's configuration does not cover this policy yet.")
+        return fields, None
+
+
+def _ready(declared: Declared, problem: Problem | None, now: float) -> Json:
+    status = "False" if problem else "True"
+    before = next((each for each in declared.status.get("conditions", ()) if each["type"] == "Ready"), None)
+    return {
+        "type": "Ready",
+        "status": status,
+        "reason": problem.reason if problem else "Applied",
+        "message": problem.message if problem else "The cluster is as the spec asks.",
+        "observedGeneration": declared.generation,
+        "lastTransitionTime": before["lastTransitionTime"] if before and before["status"] == status else timestamp(now),
+    }

@@ -1,0 +1,38 @@
+"""One attempt to place one pod: what plugins read, and where they leave notes for their later points."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from heddle.cluster.state import Cluster
+from heddle.framework.verdict import Rejection
+from heddle.match.facts import PodFacts
+from heddle.model.decision import Decision
+from heddle.model.pod import Pod
+from heddle.model.taints import Toleration
+from heddle.policy.settings import Settings
+
+
+@dataclass(slots=True, eq=False)
+class Cycle:
+    cluster: Cluster
+    pod: Pod
+    settings: Settings
+    decision: Decision
+    now: float
+    state: dict[str, Any] = field(default_factory=dict)
+    """Plugins' notes, each under the plugin's name."""
+    rejections: list[Rejection] = field(default_factory=list)
+    marks: tuple[Hashable, ...] = ()
+    """What Reserve plugins want counted on the node for as long as the pod is on its way there."""
+    packed: bool = False
+    """Set at PreScore by a plugin that packs this pod. Scores that spread pods unasked then stand aside."""
+
+    @property
+    def tolerations(self) -> tuple[Toleration, ...]:
+        """The pod's own, and those that its policies and partition give it."""
+        return self.pod.spec.tolerations + self.settings.granted
+
+    @property
+    def facts(self) -> PodFacts:
+        return PodFacts(self.pod, self.cluster.namespaces, self.decision)

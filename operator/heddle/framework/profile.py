@@ -1,0 +1,125 @@
+"""A profile: the plugins of one scheduler name, and how each extension point runs them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from heddle.cluster.arrays import Mask, Scores, Slots
+from heddle.framework import plugin as points
+from heddle.framework.cycle import Cycle
+from heddle.framework.reasons import Reason
+from heddle.framework.verdict import Rejection
+from heddle.model.effects import Effect
+from heddle.model.pod import Pod
+
+
+class PluginError(Exception):
+    """A plugin raised. That fails the pod in hand, and nothing else."""
+
+    def __init__(self, plugin: Any, point: str, error: Exception) -> None:
+        super().__init__(f"Plugin {plugin.name} failed at {point}: {type(error).__name__}: {error}")
+
+
+@dataclass(eq=False)
+class Profile:
+    name: str
+    sample: int  # percentageOfNodesToScore
+    queue_sort: list[points.QueueSort] = field(default_factory=list)
+    pre_enqueue: list[points.PreEnqueue] = field(default_factory=list)
+    pre_filter: list[points.PreFilter] = field(default_factory=list)
+    filter: list[points.Filter] = field(default_factory=list)
+    demote: list[points.Demote] = field(default_factory=list)
+    pre_score: list[points.PreScore] = field(default_factory=list)
+    score: list[points.Score] = field(default_factory=list)
+    reserve: list[points.Reserve] = field(default_factory=list)
+    pre_bind: list[points.PreBind] = field(default_factory=list)
+    bind: list[points.Bind] = field(default_factory=list)
+    post_bind: list[points.PostBind] = field(default_factory=list)
+    weights: dict[str, int] = field(default_factory=dict)
+
+    def rank(self, pod: Pod) -> tuple[Any, ...]:
+        key: tuple[Any, ...] = self._first("queue_sort", self.queue_sort, pod)
+        return key
+
+    def refusal(self, cycle: Cycle) -> Reason | None:
+        """What rules the pod out, whatever the node."""
+        reason: Reason | None = self._first("pre_enqueue", self.pre_enqueue, cycle.pod)
+        return reason or self._first("pre_filter", self.pre_filter, cycle)
+
+    def feasible(self, cycle: Cycle) -> Mask:
+        """The nodes that pass every filter. The cycle keeps the rejections, to explain a failure with."""
+        blocked, cycle.rejections = ~cycle.cluster.nodes.present, []
+        try:
+            for plugin in self.filter:
+                for reason, nodes in plugin.filter(cycle):
+                    blocked |= nodes
+                    cycle.rejections.append(Rejection(plugin.name, reason, nodes))
+        except Exception as error:
+            raise PluginError(plugin, "filter", error) from error
+        return ~blocked
+
+    def preferred(self, cycle: Cycle, feasible: Mask) -> Mask:
+        try:
+            for plugin in self.demote:
+                for _, nodes in plugin.demote(cycle):
+                    if (others := feasible & ~nodes).any():
+                        feasible = others
+        except Exception as error:
+            raise PluginError(plugin, "demote", error) from error
+        return feasible
+
+    def scores(self, cycle: Cycle, nodes: Slots) -> Scores:
+        self._first("pre_score", self.pre_score, cycle, nodes)
+        total = np.zeros(len(nodes))
+        try:
+            for plugin in self.score:
+                if (scores := plugin.score(cycle, nodes)) is not None:
+                    weight = self.weights[plugin.name]
+                    total += scores if weight == 1 else scores * weight
+        except Exception as error:
+            raise PluginError(plugin, "score", error) from error
+        return total
+
+    def take(self, cycle: Cycle, node: str) -> Reason | None:
+        reason: Reason | None = self._first("reserve", self.reserve, cycle, node)
+        return reason
+
+    def give_up(self, cycle: Cycle, node: str) -> list[PluginError]:
+        """Every plugin gets to undo its reservation, even if one before it raises."""
+        errors = []
+        for plugin in reversed(self.reserve):
+            try:
+                plugin.unreserve(cycle, node)
+            except Exception as error:
+                errors.append(PluginError(plugin, "unreserve", error))
+        return errors
+
+    def preparations(self, cycle: Cycle, node: str) -> Iterator[Effect]:
+        return self._effects("pre_bind", self.pre_bind, cycle, node)
+
+    def binding(self, cycle: Cycle, node: str) -> Effect | None:
+        effect: Effect | None = self._first("bind", self.bind, cycle, node)
+        return effect
+
+    def follow_ups(self, cycle: Cycle, node: str) -> Iterator[Effect]:
+        return self._effects("post_bind", self.post_bind, cycle, node)
+
+    @staticmethod
+    def _first(point: str, plugins: list[Any], *arguments: object) -> Any:
+        try:
+            for plugin in plugins:
+                if (answer := getattr(plugin, point)(*arguments)) is not None:
+                    return answer
+        except Exception as error:
+            raise PluginError(plugin, point, error) from error
+        return None
+
+    @staticmethod
+    def _effects(point: str, plugins: list[Any], cycle: Cycle, node: str) -> Iterator[Effect]:
+        try:
+            for plugin in plugins:
+                yield from getattr(plugin, point)(cycle, node)
+        except Exception as error:
+            raise PluginError(plugin, point, error) from error

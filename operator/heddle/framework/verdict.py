@@ -1,0 +1,51 @@
+"""Turns the rejections of one cycle into the pod's condition."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from heddle.cluster.arrays import Mask
+from heddle.framework.reasons import UNSCHEDULABLE, Change, Reason
+
+MAX_MESSAGE = 1024  # what an Event can hold
+
+
+class Rejection(NamedTuple):
+    plugin: str
+    reason: Reason
+    nodes: Mask
+
+
+class Verdict(NamedTuple):
+    """Why a pod waits."""
+
+    condition: str
+    message: str
+    wakes: frozenset[Change]
+
+
+def refusal(reason: Reason) -> Verdict:
+    return Verdict(reason.condition, reason.text[:MAX_MESSAGE], frozenset(reason.wakes))
+
+
+def funnel(rejections: list[Rejection], present: Mask) -> Iterator[Rejection]:
+    """Each node is lost to the first plugin that rejects it, for all of that plugin's reasons."""
+    left = present
+    for _, group in groupby(rejections, key=lambda rejection: rejection.plugin):
+        reaching = left
+        for rejection in group:
+            if (lost := reaching & rejection.nodes).any():
+                yield rejection._replace(nodes=lost)
+                left = left & ~lost
+
+
+def diagnose(rejections: list[Rejection], present: Mask) -> Verdict:
+    losses = [(each.reason, np.count_nonzero(each.nodes)) for each in funnel(rejections, present)]
+    causes = ", ".join(f"{count} {reason.text}" for reason, count in losses) or "the cluster has none"
+    return Verdict(
+        next((reason.condition for reason, _ in losses if reason.condition != UNSCHEDULABLE), UNSCHEDULABLE),
+        f"0/{np.count_nonzero(present)} nodes are available: {causes}."[:MAX_MESSAGE],
+        frozenset({Change.NODE}.union(*(reason.wakes for reason, _ in losses))),
+    )

@@ -1,0 +1,119 @@
+"""Leader election. The API server does no fencing, so the leader checks its own deadline before every write."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import socket
+import time
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from heddle.kube.client import ApiError, Client
+from heddle.model.resources import LEASES
+from heddle.model.wire import Json, timestamp
+
+log = structlog.get_logger()
+
+# One place for every run, in a cluster or outside it, so that no two ever act at once.
+NAMESPACE, NAME = "kube-system", "heddle"
+DURATION, RENEW_DEADLINE, RENEW_EVERY, POLL_EVERY = 15, 10.0, 2.0, 0.5
+
+
+class LeaseLostError(Exception):
+    pass
+
+
+def _machine() -> str:
+    """Processes that get the same answer see each other's process ids."""
+    try:
+        scope = Path("/proc/sys/kernel/random/boot_id").read_text() + str(Path("/proc/self/ns/pid").readlink())
+    except OSError:
+        scope = os.urandom(8).hex()
+    return f"{socket.gethostname()}_{hashlib.sha256(scope.encode()).hexdigest()[:12]}"
+
+
+class Lease:
+    def __init__(self, client: Client) -> None:
+        self._client, self._machine = client, _machine()
+        self.identity = f"{self._machine}_{os.getpid()}"
+        self._path = LEASES.path(NAME, NAMESPACE)
+        self._deadline = 0.0
+        self._seen: tuple[Json | None, float] = (None, 0.0)
+
+    @property
+    def held(self) -> bool:
+        return time.monotonic() < self._deadline
+
+    def fence(self) -> None:
+        if not self.held:
+            raise ApiError(403, "this process does not hold the Lease")
+
+    async def try_acquire(self) -> bool:
+        """Takes the Lease, or renews it."""
+        started = time.monotonic()
+        lease = await self._client.get(self._path)
+        spec = lease["spec"] if lease else {}
+        # Expiry runs on this clock, from when the record was last seen to change: no other clock is trusted.
+        if spec != self._seen[0]:
+            self._seen = (spec, time.monotonic())
+        holder = spec.get("holderIdentity")
+        expired = time.monotonic() > self._seen[1] + spec.get("leaseDurationSeconds", DURATION)
+        if holder and holder != self.identity and not (expired or self._died_here(holder)):
+            return False
+        now = timestamp(time.time(), "microseconds")
+        spec = spec | {"holderIdentity": self.identity, "leaseDurationSeconds": DURATION, "renewTime": now}
+        if holder != self.identity:
+            spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        try:
+            await self._write(lease, spec)
+        except ApiError as error:
+            if error.status == 409:
+                return False
+            raise
+        self._deadline = started + RENEW_DEADLINE
+        return True
+
+    async def acquire(self) -> None:
+        while not await self._attempt():
+            await asyncio.sleep(POLL_EVERY)
+
+    async def keep(self) -> None:
+        """Raises LeaseLostError once the deadline has passed. By then `fence` refuses every write."""
+        while True:
+            await asyncio.sleep(RENEW_EVERY)
+            if not self.held:
+                raise LeaseLostError(f"could not renew the Lease {NAMESPACE}/{NAME} for {RENEW_DEADLINE:.0f} s")
+            await self._attempt()
+
+    async def release(self) -> None:
+        if self.held:
+            self._deadline = 0.0
+            with contextlib.suppress(ApiError, TimeoutError):
+                async with asyncio.timeout(RENEW_EVERY):
+                    lease = await self._client.get(self._path)
+                    if lease and lease["spec"].get("holderIdentity") == self.identity:
+                        await self._write(lease, lease["spec"] | {"holderIdentity": ""})
+
+    async def _attempt(self) -> bool:
+        try:
+            async with asyncio.timeout(RENEW_DEADLINE / 2):
+                return await self.try_acquire()
+        except (ApiError, TimeoutError) as error:
+            log.warning("cannot reach the Lease", error=str(error))
+            return False
+
+    async def _write(self, lease: Json | None, spec: Json) -> None:
+        method, path = ("PUT", self._path) if lease else ("POST", LEASES.path(namespace=NAMESPACE))
+        body = (lease or {"metadata": {"name": NAME}}) | {"spec": spec}
+        self._seen = (
+            msgspec.json.decode(await self._client.request(method, path, body, fenced=False))["spec"],
+            time.monotonic(),
+        )
+
+    def _died_here(self, holder: str) -> bool:
+        """A holder that crashed on this machine need not be waited for."""
+        machine, _, pid = holder.rpartition("_")
+        return machine == self._machine and pid.isdecimal() and not Path("/proc", pid).exists()

@@ -1,0 +1,133 @@
+"""List, then watch: keeps one source of the engine equal to the API server."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+
+import aiohttp
+import msgspec
+import structlog
+
+from heddle.engine.sources import Source
+from heddle.kube.client import ApiError, Client
+
+log = structlog.get_logger()
+
+# The server is asked to end each stream this soon. One that stays silent for longer is therefore dead.
+STREAM_SECONDS = 20
+SILENCE = STREAM_SECONDS + 5
+_LONGEST_PAUSE = 8.0
+_GONE = 410
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Versioned(msgspec.Struct):
+    class Meta(msgspec.Struct, rename="camel"):
+        resource_version: str
+
+    metadata: Meta
+
+
+class _Failure(msgspec.Struct):
+    code: int = 500
+    message: str = ""
+
+
+_decode_events = msgspec.json.Decoder(_Event).decode_lines
+
+
+class Watch:
+    def __init__(self, client: Client, source: Source, on_change: Callable[[], None] = lambda: None) -> None:
+        self._client, self._source, self._on_change = client, source, on_change
+        self._version = ""
+        self.listed = asyncio.Event()
+        self.broken = True  # what it has delivered may be out of date
+        self.active_at = time.monotonic()
+
+    async def run(self) -> None:
+        pause = 0.0
+        while True:
+            try:
+                if not self._version:
+                    await self.relist()
+                await self._stream()
+                pause = 0.0
+            except ApiError as error:
+                if error.status in (401, 403) and not self.listed.is_set():
+                    raise
+                self.broken = True
+                # A version that is too new comes from before the cluster was restored from a backup.
+                if error.status == _GONE or "Too large resource version" in str(error):
+                    self._version = ""
+                log.warning("watch interrupted", resource=self._source.resource.plural, error=str(error))
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
+                pause = min(max(2 * pause, 0.25), _LONGEST_PAUSE)
+            self.active_at = time.monotonic()
+
+    async def relist(self) -> None:
+        source = self._source
+        missing = set(source.keys)
+        async for page in self._client.pages(source.resource, source.field_selector):
+            for raw in page.items or ():
+                missing.discard(self._deliver(raw, deleted=False))
+            self.active_at = time.monotonic()
+        for key in missing:  # deleted while nobody was watching
+            source.drop(key)
+        self._version, self.broken = page.metadata.version, False
+        self.listed.set()
+        self._on_change()
+
+    async def _stream(self) -> None:
+        params = {
+            "watch": "1",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "fieldSelector": self._source.field_selector,
+            "timeoutSeconds": str(STREAM_SECONDS),
+        }
+        timeout = aiohttp.ClientTimeout(connect=SILENCE, sock_read=SILENCE)
+        url = self._client.url(self._source.resource.path())
+        try:
+            async with self._client.session.get(url, params=params, timeout=timeout) as response:
+                if response.status != 200:
+                    raise ApiError.from_reply(response.status, await response.read())
+                self.broken, unfinished = False, b""
+                self._on_change()
+                while chunk := await response.content.read(2**19):
+                    lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
+                    self._handle(_decode_events(lines))
+                    await asyncio.sleep(0)  # reading does not yield while the buffer has data
+        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+            raise self._client.unreachable(error) from error
+
+    def _handle(self, events: list[_Event]) -> None:
+        for event in events:
+            if event.type == "ERROR":
+                failure = msgspec.json.decode(event.object, type=_Failure)
+                raise ApiError(failure.code, failure.message)
+        for event in events:
+            if event.type != "BOOKMARK":
+                self._deliver(event.object, deleted=event.type == "DELETED")
+        if events:
+            self._version = msgspec.json.decode(events[-1].object, type=_Versioned).metadata.resource_version
+            self._on_change()
+
+    def _deliver(self, raw: msgspec.Raw, *, deleted: bool) -> str:
+        """Returns the object's key."""
+        source = self._source
+        try:
+            record = source.decode(raw)
+        except ValueError as error:
+            log.error("unreadable object", resource=source.resource.plural, error=str(error), start=bytes(raw)[:200])
+            return ""
+        key: str = record.key
+        if not deleted:
+            source.put(record)
+        elif key in source.keys:
+            source.drop(key)
+        return key

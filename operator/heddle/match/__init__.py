@@ -1,0 +1,1 @@
+"""One expression tree, and what compiles to it."""

@@ -1,0 +1,130 @@
+"""The expression tree. Leaves test one value, so a label map and a column of nodes share their logic."""
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol
+
+import msgspec
+
+
+class Facts(Protocol):
+    def get(self, key: str, /) -> str | None: ...
+
+
+class Expr(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
+    def holds(self, facts: Facts) -> bool:
+        raise NotImplementedError
+
+
+class Leaf(Expr, frozen=True):
+    key: str
+
+    def accepts(self, value: str | None) -> bool:
+        raise NotImplementedError
+
+    def holds(self, facts: Facts) -> bool:
+        return self.accepts(facts.get(self.key))
+
+
+class In(Leaf, frozen=True):
+    values: frozenset[str]
+
+    def accepts(self, value: str | None) -> bool:
+        return value in self.values
+
+
+class Has(Leaf, frozen=True):
+    def accepts(self, value: str | None) -> bool:
+        return value is not None
+
+
+COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+}
+
+
+def integer(text: str | None) -> int | None:
+    """An integer as Go reads one: decimal digits only, within 64 bits."""
+    if text is None or not re.fullmatch(r"[+-]?[0-9]{1,63}", text):
+        return None
+    return int(text) if -(2**63) <= int(text) < 2**63 else None
+
+
+class CompareInteger(Leaf, frozen=True):
+    sign: str
+    bound: int
+
+    def accepts(self, value: str | None) -> bool:
+        number = integer(value)
+        return number is not None and COMPARISONS[self.sign](number, self.bound)
+
+
+class Not(Expr, frozen=True):
+    part: Expr
+
+    def holds(self, facts: Facts) -> bool:
+        return not self.part.holds(facts)
+
+
+class And(Expr, frozen=True):
+    parts: tuple[Expr, ...]
+
+    def holds(self, facts: Facts) -> bool:
+        return all(part.holds(facts) for part in self.parts)
+
+
+class Or(Expr, frozen=True):
+    parts: tuple[Expr, ...]
+
+    def holds(self, facts: Facts) -> bool:
+        return any(part.holds(facts) for part in self.parts)
+
+
+ALWAYS = And(())
+NEVER = Or(())
+
+
+def one_of(key: str, values: Iterable[str]) -> In:
+    return In(key, frozenset(values))
+
+
+def equals(key: str, value: str) -> In:
+    return one_of(key, (value,))
+
+
+def conjuncts(expr: Expr) -> tuple[Expr, ...]:
+    return expr.parts if isinstance(expr, And) else (expr,)
+
+
+def disjuncts(expr: Expr) -> tuple[Expr, ...]:
+    return expr.parts if isinstance(expr, Or) else (expr,)
+
+
+def all_of(*exprs: Expr) -> Expr:
+    parts = tuple(dict.fromkeys(part for expr in exprs for part in conjuncts(expr)))
+    return parts[0] if len(parts) == 1 else And(parts)
+
+
+def any_of(*exprs: Expr) -> Expr:
+    parts = tuple(dict.fromkeys(part for expr in exprs for part in disjuncts(expr)))
+    return parts[0] if len(parts) == 1 else Or(parts)
+
+
+def anchors(expr: Expr) -> list[In]:
+    """The value tests that must all pass for the expression to hold: what an index can look it up by."""
+    return [part for part in conjuncts(expr) if isinstance(part, In)]
+
+
+def leaves(expr: Expr) -> Iterator[Expr]:
+    match expr:
+        case And(parts) | Or(parts):
+            for part in parts:
+                yield from leaves(part)
+        case Not(part):
+            yield from leaves(part)
+        case _:
+            yield expr

@@ -1,0 +1,1 @@
+"""What Kubernetes sends, as compact records, and the effects that the core asks for."""

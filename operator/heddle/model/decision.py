@@ -1,0 +1,25 @@
+"""What Heddle decided for a pod. It is stored with the binding, so that pods alone rebuild every account."""
+
+from functools import lru_cache
+
+import msgspec
+
+from heddle.model.wire import SHARING, Record
+
+
+class Decision(Record, frozen=True, cache_hash=True):
+    v: int  # the format's version
+    partition: str = ""  # the one that the pod asked for; empty where another scheduler placed it
+
+
+@lru_cache(maxsize=SHARING)
+def encode_decision(decision: Decision) -> str:
+    return msgspec.json.encode(decision).decode()
+
+
+@lru_cache(maxsize=SHARING)
+def decode_decision(text: str) -> Decision | None:
+    try:
+        return msgspec.json.decode(text, type=Decision)
+    except msgspec.DecodeError:
+        return None

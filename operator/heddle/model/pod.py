@@ -1,0 +1,168 @@
+"""A pod, cut down to what scheduling reads. Replicas share everything but their identity."""
+
+import sys
+from datetime import datetime
+from functools import lru_cache
+
+import msgspec
+
+from heddle.model import names
+from heddle.model.affinity import Affinity, SpreadConstraint
+from heddle.model.requests import Container, ContainerStatus, Port, Requests, Resources, pod_requests
+from heddle.model.storage import Volume
+from heddle.model.taints import Toleration
+from heddle.model.wire import (
+    NO_LABELS,
+    SHARING,
+    Condition,
+    Labels,
+    Meta,
+    Owner,
+    Record,
+    condition,
+    decoder,
+    seconds,
+    shared,
+    shared_labels,
+)
+
+# A bound pod keeps only these annotations: the rest can be large, and differ from pod to pod.
+_KEPT_ANNOTATIONS = (f"{names.GROUP}/", names.MIRROR)
+
+
+class Named(Record, frozen=True):
+    name: str
+
+
+class Spec(Record, frozen=True, cache_hash=True):
+    scheduler_name: str = names.DEFAULT_SCHEDULER
+    priority: int = 0
+    preemption_policy: str = ""
+    node_selector: Labels = NO_LABELS
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    active_deadline_seconds: int | None = None
+
+
+class Footprint(Record, frozen=True, cache_hash=True):
+    """What a pod's containers bring to a node besides their requests."""
+
+    images: tuple[str, ...]
+    host_ports: tuple[Port, ...]
+
+
+class Pod(Record, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+    version: str  # empty once bound, so that a running pod's status updates compare equal
+    labels: Labels
+    annotations: Labels
+    owner: Owner | None
+    created: float
+    deleting: bool
+    spec: Spec
+    requests: Requests
+    footprint: Footprint
+    volumes: tuple[Volume, ...]  # only those that bear on placement
+    node: str
+    bound_at: float
+    started_at: float
+    nominated: str
+    unscheduled: Condition | None
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def key(self) -> str:
+        return self.uid
+
+    @property
+    def static(self) -> bool:
+        return names.MIRROR in self.annotations
+
+    @property
+    def daemon_set(self) -> str | None:
+        return f"{self.namespace}/{self.owner.name}" if self.owner and self.owner.kind == "DaemonSet" else None
+
+
+class _WireSpec(Spec, frozen=True):
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources = Resources()
+    overhead: Labels = NO_LABELS
+    volumes: tuple[Volume, ...] = ()
+
+
+class _WireStatus(Record, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    start_time: datetime | None = None
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class _WirePod(Record, frozen=True):
+    metadata: Meta
+    spec: _WireSpec
+    status: _WireStatus = _WireStatus()
+
+
+_decode = decoder(_WirePod)
+_SPEC_FIELDS = len(Spec.__struct_fields__)
+
+
+@lru_cache(maxsize=SHARING)
+def _footprint(containers: tuple[Container, ...], init_containers: tuple[Container, ...]) -> Footprint:
+    lasting = containers + tuple(container for container in init_containers if container.sidecar)
+    images = tuple(container.image for container in init_containers + containers)
+    return shared(Footprint(images, tuple(port for container in lasting for port in container.ports if port.port)))
+
+
+def _annotations(meta: Meta, bound: bool) -> Labels:
+    if not meta.annotations:
+        return NO_LABELS
+    if not bound:
+        return Labels(meta.annotations.items())
+    return shared_labels(tuple(pair for pair in meta.annotations.items() if pair[0].startswith(_KEPT_ANNOTATIONS)))
+
+
+def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
+    wire = _decode(raw)
+    meta, spec, status = wire.metadata, wire.spec, wire.status
+    bound = bool(spec.node_name)
+    scheduled = condition(status.conditions, "PodScheduled")
+    resize = condition(status.conditions, "PodResizePending")
+    created = seconds(meta.creation_timestamp)
+    return Pod(
+        uid=meta.uid,
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        version="" if bound else meta.resource_version,
+        labels=meta.labels,
+        annotations=_annotations(meta, bound),
+        owner=shared(meta.owner),
+        created=created,
+        deleting=meta.deletion_timestamp is not None,
+        spec=shared(Spec(*msgspec.structs.astuple(spec)[:_SPEC_FIELDS])),
+        requests=pod_requests(
+            spec.containers,
+            spec.init_containers,
+            spec.resources,
+            spec.overhead,
+            status.container_statuses + status.init_container_statuses,
+            resize is not None and resize.reason == "Infeasible",
+        ),
+        footprint=_footprint(spec.containers, spec.init_containers),
+        volumes=tuple([volume for volume in spec.volumes if volume.constrains]),
+        node=sys.intern(spec.node_name),
+        bound_at=(scheduled and seconds(scheduled.last_transition_time)) or created if bound else 0.0,
+        started_at=seconds(status.start_time),
+        nominated=status.nominated_node_name,
+        unscheduled=None if bound else scheduled,
+    )

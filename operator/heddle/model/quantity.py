@@ -1,0 +1,45 @@
+"""Kubernetes quantities as integers: cpu in millicores, everything else in whole units."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+# Larger amounts are clamped, so that sums fit in 64 bits and single amounts are exact as floats.
+MAX_AMOUNT = 2**53
+
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:([KMGTPE]i)|[eE]([+-]?[0-9]+)|([numkMGTPE]?))")
+
+
+def parse(text: str) -> Fraction:
+    found = _QUANTITY.fullmatch(text)
+    if not found:
+        raise ValueError(f"{text!r} is not a quantity, such as 4, 500m or 16Gi")
+    number, binary, exponent, decimal = found.groups()
+    if binary:
+        return Fraction(number) * int(_BINARY[binary])
+    power = max(-99, min(int(exponent), 99)) if exponent else _DECIMAL[decimal]
+    return Fraction(number) * Fraction(10) ** power
+
+
+@lru_cache(maxsize=4096)
+def amount(resource: str, text: str) -> int:
+    """Fractions round up, as they do in kube-scheduler."""
+    return min(math.ceil(parse(text) * (1000 if resource == "cpu" else 1)), MAX_AMOUNT)
+
+
+def show(resource: str, value: int) -> str:
+    """The shortest exact quantity for an amount."""
+    if resource == "cpu":
+        return f"{value}m" if value % 1000 else str(value // 1000)
+    if value and resource.startswith(("memory", "ephemeral-storage", "hugepages-")):
+        for suffix, unit in reversed(_BINARY.items()):
+            if value % unit == 0:
+                return f"{value // unit}{suffix}"
+    return str(value)
+
+
+def show_all(amounts: dict[str, int]) -> dict[str, str]:
+    return {resource: show(resource, value) for resource, value in sorted(amounts.items())}

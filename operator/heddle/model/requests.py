@@ -1,0 +1,105 @@
+"""What a pod asks of a node, by the rules that the kubelet admits it with."""
+
+from collections import Counter
+from functools import lru_cache
+
+from heddle.model import names
+from heddle.model.quantity import amount
+from heddle.model.wire import NO_LABELS, SHARING, Labels, Record
+
+# For scoring alone, a container that asks for no cpu or memory counts as asking for this much.
+_ASSUMED = {"cpu": 100, "memory": 200 * 2**20}
+ANY_ADDRESS = "0.0.0.0"
+SCORED = {"cpu": ":scored-cpu", "memory": ":scored-memory"}
+
+
+class Resources(Record, frozen=True):
+    requests: Labels = NO_LABELS
+
+
+class Port(Record, frozen=True, rename={"port": "hostPort", "address": "hostIP"}):
+    port: int = 0
+    protocol: str = "TCP"
+    address: str = ANY_ADDRESS
+
+    def clashes(self, other: "Port") -> bool:
+        return (self.port, self.protocol) == (other.port, other.protocol) and (
+            self.address == other.address or ANY_ADDRESS in (self.address, other.address)
+        )
+
+
+class Container(Record, frozen=True):
+    name: str = ""
+    image: str = ""
+    restart_policy: str = ""
+    resources: Resources = Resources()
+    ports: tuple[Port, ...] = ()
+
+    @property
+    def sidecar(self) -> bool:
+        return self.restart_policy == "Always"
+
+
+class ContainerStatus(Record, frozen=True):
+    name: str
+    resources: Resources | None = None
+    allocated_resources: Labels = NO_LABELS
+
+
+class Requests(Record, frozen=True, cache_hash=True):
+    """Positive amounts by resource, the pod's own slot (`pods`) included."""
+
+    amounts: tuple[tuple[str, int], ...]
+    scored: tuple[tuple[str, int], ...]
+
+    def get(self, resource: str) -> int:
+        for name, value in self.amounts + self.scored:
+            if name == resource:
+                return value
+        return 0
+
+    @property
+    def gpus(self) -> int:
+        return sum(value for name, value in self.amounts if name in names.GPUS)
+
+
+def amounts(quantities: Labels) -> dict[str, int]:
+    return {name: amount(name, text) for name, text in quantities.items()}
+
+
+@lru_cache(maxsize=SHARING)
+def pod_requests(
+    containers: tuple[Container, ...],
+    init_containers: tuple[Container, ...],
+    pod_level: Resources,
+    overhead: Labels,
+    statuses: tuple[ContainerStatus, ...] = (),
+    resize_refused: bool = False,
+) -> Requests:
+    """`statuses` matter during an in-place resize, when a container holds the larger of its old and new sizes."""
+    reported = {status.name: status for status in statuses}
+
+    def asked(container: Container, resizable: bool) -> dict[str, int]:
+        wanted = amounts(container.resources.requests)
+        status = reported.get(container.name)
+        if not (resizable and status and status.resources):
+            return wanted
+        sizes = [amounts(status.resources.requests), amounts(status.allocated_resources)]
+        sizes += [] if resize_refused else [wanted]
+        return {name: max(size.get(name, 0) for size in sizes) for each in sizes for name in each}
+
+    def total(assumed: dict[str, int]) -> Counter[str]:
+        running, peak = Counter[str](), Counter[str]()
+        for container in init_containers:
+            size = Counter(assumed | asked(container, container.sidecar))
+            peak |= running + size
+            if container.sidecar:
+                running += size
+        for container in containers:
+            running.update(assumed | asked(container, resizable=True))
+        return Counter(dict(running | peak) | whole_pod) + extra
+
+    whole_pod, extra = amounts(pod_level.requests), Counter(amounts(overhead))
+    real = total({})
+    scored = total({name: value for name, value in _ASSUMED.items() if not (whole_pod and name in real)})
+    return Requests((*sorted(real.items()), ("pods", 1)), tuple((key, scored[name]) for name, key in SCORED.items()))

@@ -1,0 +1,27 @@
+"""Where each kind of object lives on the API server."""
+
+from typing import NamedTuple
+
+
+class Resource(NamedTuple):
+    api_version: str
+    plural: str
+
+    def path(self, name: str = "", namespace: str = "", subresource: str = "") -> str:
+        root = "/api" if self.api_version == "v1" else "/apis"
+        scope = f"namespaces/{namespace}" if namespace else ""
+        return "/".join(filter(None, (root, self.api_version, scope, self.plural, name, subresource)))
+
+
+PODS = Resource("v1", "pods")
+NODES = Resource("v1", "nodes")
+NAMESPACES = Resource("v1", "namespaces")
+SECRETS = Resource("v1", "secrets")
+DAEMON_SETS = Resource("apps/v1", "daemonsets")
+EVENTS = Resource("events.k8s.io/v1", "events")
+LEASES = Resource("coordination.k8s.io/v1", "leases")
+CRDS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions")
+MUTATING_WEBHOOKS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
+
+# Pods that have ended hold nothing.
+LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"

@@ -1,0 +1,1 @@
+"""The built-in scheduling rules, one to a file."""

@@ -1,0 +1,20 @@
+"""Binds the pod, and stores the decision in the same write."""
+
+from heddle.framework import Cycle, Plugin, Post
+from heddle.model import names
+from heddle.model.decision import encode_decision
+from heddle.model.resources import PODS
+
+
+class DefaultBinder(Plugin):
+    def bind(self, cycle: Cycle, node: str) -> Post:
+        pod = cycle.pod
+        # Names get reused: the uid makes sure that it is this pod.
+        metadata = {"name": pod.name, "uid": pod.uid, "annotations": {names.DECISION: encode_decision(cycle.decision)}}
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": metadata,
+            "target": {"kind": "Node", "name": node},
+        }
+        return Post(PODS.path(pod.name, pod.namespace, "binding"), binding)

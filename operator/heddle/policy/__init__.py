@@ -1,0 +1,1 @@
+"""What the policies and a pod's own labels decide for it."""

@@ -1,0 +1,1 @@
+"""The scheduling cycle, and the pods that wait for it."""
