@@ -10,7 +10,7 @@ from rich.table import Table
 
 from heddle.sandbox import binaries, cluster
 from heddle.sandbox.nodes import fleet
-from heddle.sandbox.processes import Child, free_port
+from heddle.sandbox.processes import free_port
 
 EXAMPLES = Path(__file__).parent
 PATIENCE = {"no-toleration": 0, "five-seconds": 5, "ten-seconds": 10, "for-ever": None}
@@ -101,10 +101,7 @@ def check(holds, complaint):
 def main():
     console.print("Starting a real Kubernetes control plane with 4 CPU and 4 GPU nodes, and Heddle...")
     with cluster.sandbox(binaries.find(), fleet(4, 4), taint_eviction=False) as plane:
-        command = [sys.executable, "-m", "heddle", "run", "--kubeconfig", plane.kubeconfig]
-        plane.children["heddle"] = Child(
-            [*command, f"--webhook-url=https://127.0.0.1:{free_port()}"], plane.folder / "heddle.log"
-        )
+        plane.start_heddle(f"--webhook-url=https://127.0.0.1:{free_port()}")
         demo = Demo(plane)
         demo.declare()
         demo.deploy()

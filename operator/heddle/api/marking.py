@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from heddle.api.schema import LabelKey, LabelValue, Model, NodeName, Rule
 from heddle.api.selectors import Selector
@@ -75,6 +75,13 @@ class MarkingSpec(Model):
     max_evicted_nodes: Annotated[int, Field(ge=0, le=100_000)] = 0
     """How many nodes with a pod to evict the NoExecute taints may newly hit in an hour, where that is more than
     the usual limit: 10% of a partition, and at least 3."""
+
+    @field_validator("taints")
+    @classmethod
+    def _distinct(cls, taints: list[TaintSpec]) -> list[TaintSpec]:
+        if len({(taint.key, taint.effect) for taint in taints}) < len(taints):
+            raise ValueError("duplicate key and effect")
+        return taints
 
     def marking(
         self, owner: str, labels: Mapping[str, str], *, among: Expr = ALWAYS, taints: tuple[Taint, ...] = ()

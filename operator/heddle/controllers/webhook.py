@@ -67,19 +67,17 @@ class Webhook:
         self._runner = web.AppRunner(app, access_log=None)
         await self._runner.setup()
         await web.TCPSite(self._runner, self._url.host, self._url.port, ssl_context=tls).start()
+        await self._register()
 
     async def keep_registered(self) -> None:
         while True:
-            policies = set(self._engine.catalog.policies.valid.values())
+            await self.bell.wait(CHECK_EVERY)
             try:
-                await self._register(policies)
+                await self._register()
             except ApiError as error:
                 log.warning("cannot write the webhook's configuration", error=str(error))
                 await asyncio.sleep(2)
-                continue
-            self.routed = policies
-            self._engine.revision += 1
-            await self.bell.wait(CHECK_EVERY)
+                self.bell.ring()
 
     async def _admit(self, request: web.Request) -> web.Response:
         try:
@@ -113,7 +111,8 @@ class Webhook:
             )
         return keys
 
-    async def _register(self, policies: set[Policy]) -> None:
+    async def _register(self) -> None:
+        policies = list(self._engine.catalog.policies.valid.values())
         common = {
             "clientConfig": {"url": str(self._url), "caBundle": _base64(self._keys.certificate)},
             "rules": [
@@ -133,9 +132,7 @@ class Webhook:
             "admissionReviewVersions": ["v1"],
             "reinvocationPolicy": "IfNeeded",
         }
-        entries = webhook_rules.entries(
-            sorted(policies, key=lambda each: each.name), self._engine.cluster.config.exempt
-        )
+        entries = webhook_rules.entries(policies, self._engine.cluster.config.exempt)
         webhooks = [{"name": f"route-{number}.heddle.dev"} | common | entry for number, entry in enumerate(entries)]
         stored = await self._client.get(MUTATING_WEBHOOKS.path(NAME))
         if stored is None:
@@ -144,3 +141,5 @@ class Webhook:
             )
         elif stored.get("webhooks") != webhooks:
             await self._client.request("PUT", MUTATING_WEBHOOKS.path(NAME), stored | {"webhooks": webhooks})
+        self.routed = set(policies)
+        self._engine.revision += 1

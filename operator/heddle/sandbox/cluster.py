@@ -26,6 +26,7 @@ def install_crds(plane: ControlPlane) -> None:
     listed = {"apiVersion": "v1", "kind": "List", "items": [definition(kind) for kind in KINDS]}
     plane.kubectl("apply", "-f", "-", stdin=json.dumps(listed))
     plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    plane.kubectl("api-resources")  # refreshes kubectl's cache, which alone knows the category `heddle`
 
 
 @contextlib.contextmanager
@@ -49,10 +50,10 @@ def kubelet(plane: ControlPlane) -> Iterator[None]:
 
 @contextlib.contextmanager
 def sandbox(
-    binaries: Path, nodes: Sequence[Json], *, taint_eviction: bool = True, api_flags: Sequence[str] = ()
+    binaries: Path, nodes: Sequence[Json], *, taint_eviction: bool = True, audit: Sequence[Json] = ()
 ) -> Iterator[ControlPlane]:
     """A whole cluster with Heddle's CRDs, but not the operator."""
-    with ControlPlane(binaries, api_flags) as plane:
+    with ControlPlane(binaries, audit=audit) as plane:
         plane.start_controller_manager(taint_eviction=taint_eviction)
         plane.start_scheduler()
         create(plane, nodes)

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import ssl
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
@@ -27,13 +28,17 @@ _UNLIMITED = 10_000  # requests a second
 class ControlPlane:
     """Entering it starts etcd and the API server; the other two are started on demand."""
 
-    def __init__(self, binaries: Path, api_flags: Sequence[str] = ()) -> None:
-        self.binaries, self._api_flags = binaries, api_flags
+    def __init__(self, binaries: Path, *, audit: Sequence[Json] = (), data: Path | None = None) -> None:
+        """`audit` has the policy rules for `audit_log`. `data` is an etcd folder to start from a copy of."""
+        self.binaries, self._audit, self._data = binaries, audit, data
         self.children: dict[str, Child] = {}
 
     def __enter__(self) -> Self:
         self.folder = Path(tempfile.mkdtemp(prefix="heddle-sandbox-"))
+        self.audit_log = self.folder / "audit.log"
         try:
+            if self._data:
+                shutil.copytree(self._data, self.folder / "etcd")
             self._write_credentials()
             self._start_etcd()
             self.start_api_server()
@@ -94,7 +99,7 @@ class ControlPlane:
             # Simulated nodes are ready from the start, and their pods need no token.
             "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount",
             "--allow-privileged=true",
-            *self._api_flags,
+            *self._audit_flags(),
         )
         self._wait_until_ready()
 
@@ -126,6 +131,13 @@ class ControlPlane:
         path = self.write("kube-scheduler.json", json.dumps(settings | (config or {})))
         return self._start("kube-scheduler", f"--config={path}", "--secure-port=0", *flags)
 
+    def start_heddle(self, *flags: str | Path, name: str = "heddle") -> Child:
+        self.stop(name)
+        kubeconfig = self.write_kubeconfig("heddle", self.tokens["heddle"])
+        command: list[str | Path] = [sys.executable, "-m", "heddle", "run", "--kubeconfig", kubeconfig, *flags]
+        self.children[name] = Child(command, self.folder / f"{name}.log")
+        return self.children[name]
+
     def check(self) -> None:
         for name, child in self.children.items():
             if not child.running:
@@ -136,6 +148,18 @@ class ControlPlane:
         # An empty environment keeps the user's KUBECONFIG, proxies and ETCD_ settings out.
         self.children[program] = Child([self.binaries / program, *flags], self.folder / f"{program}.log", env={})
         return self.children[program]
+
+    def _audit_flags(self) -> list[str]:
+        if not self._audit:
+            return []
+        policy = {
+            "apiVersion": "audit.k8s.io/v1",
+            "kind": "Policy",
+            "omitStages": ["RequestReceived"],
+            "rules": self._audit,
+        }
+        path = self.write("audit-policy.json", json.dumps(policy))
+        return [f"--audit-policy-file={path}", f"--audit-log-path={self.audit_log}", "--audit-log-maxsize=10000"]
 
     def _write_credentials(self) -> None:
         keys = self_signed("127.0.0.1", timedelta(days=365))

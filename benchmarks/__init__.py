@@ -1,0 +1,1 @@
+"""Races Heddle against kube-scheduler."""

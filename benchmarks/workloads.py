@@ -1,0 +1,35 @@
+"""What the schedulers are given. Every waiting pod names the scheduler `heddle`, which both answer to in turn."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from tests.builders import RACK, ZONE, node, pod
+
+NODES_PER_RACK = 20
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    nodes: int
+    pods: int
+    waiting: Callable[[int], dict]
+    """Makes waiting pod number n."""
+    others: Callable[[int], Iterable[dict]] = lambda nodes: ()
+    """Makes whatever else is there at the start, given the number of nodes."""
+    node: Callable[[int], dict] = lambda number: gpu_node(number)
+
+
+def gpu_node(number):
+    rack = number // NODES_PER_RACK
+    return node(f"node-{number}", {RACK: f"rack-{rack}", ZONE: f"zone-{rack % 3}"}, cpu=96, memory="768Gi", gpus=8)
+
+
+def gpu_pod(number, labels=None, **fields):
+    return pod(f"job-{number}", labels, **{"cpu": 4, "memory": "16Gi", "gpus": 1, "namespace": "default"} | fields)
+
+
+WORKLOADS = [
+    Workload("small", 500, 3000, gpu_pod),
+    Workload("plain", 5000, 5000, gpu_pod),
+]

@@ -1,0 +1,161 @@
+"""Kubernetes objects with valid defaults, so that a test shows only what matters to it."""
+
+from heddle.model.resources import Resource
+from heddle.sandbox import nodes
+
+GPU = "nvidia.com/gpu"
+HOST = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+RACK = "topology.heddle.dev/rack"
+PARTITION = "heddle.dev/partition"
+
+
+def node(name, labels=None, *, cpu=32, memory="128Gi", gpus=0, resources=None, **spec):
+    offered = {"cpu": str(cpu), "memory": memory} | ({GPU: str(gpus)} if gpus else {}) | (resources or {})
+    return nodes.node(name, labels or {}, offered) | {"spec": spec}
+
+
+def container(name="main", requests=None, **fields):
+    requests = {resource: str(amount) for resource, amount in (requests or {}).items()}
+    limits = {resource: amount for resource, amount in requests.items() if "/" in resource}
+    return {"name": name, "image": "example.com/main:1", "resources": {"requests": requests, "limits": limits}} | fields
+
+
+def pod(
+    name,
+    labels=None,
+    *,
+    cpu=None,
+    memory=None,
+    gpus=None,
+    on=None,
+    namespace=None,
+    annotations=None,
+    owner=None,
+    **spec,
+):
+    requests = {resource: amount for resource, amount in (("cpu", cpu), ("memory", memory), (GPU, gpus)) if amount}
+    metadata = {"name": name, "labels": labels or {}, "annotations": annotations or {}}
+    if namespace:
+        metadata["namespace"] = namespace
+    if owner:
+        kind, _, owner_name = owner.partition("/")
+        metadata["ownerReferences"] = [
+            {"apiVersion": "apps/v1", "kind": kind, "name": owner_name, "uid": owner, "controller": True}
+        ]
+    defaults = {
+        "schedulerName": "heddle",
+        "terminationGracePeriodSeconds": 0,
+        "containers": [container(requests=requests)],
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": defaults | ({"nodeName": on} if on else {}) | spec,
+    }
+
+
+def plain_pod(name, labels=None, **fields):
+    """One that has never heard of Heddle."""
+    return pod(name, labels, schedulerName="default-scheduler", **fields)
+
+
+def namespace(name, labels=None):
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels or {}}}
+
+
+def daemon_set(name, **spec):
+    template = plain_pod(name, {"app": name}, **spec)
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": name},
+        "spec": {
+            "selector": select(app=name),
+            "template": {"metadata": {"labels": {"app": name}}, "spec": template["spec"]},
+        },
+    }
+
+
+def resource(kind, name, spec):
+    return {"apiVersion": "heddle.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def partition(name, **spec):
+    """Unless told otherwise, it takes the nodes labelled pool=NAME."""
+    chosen = name == "default" or spec.keys() & {"nodeNames", "nodeSelector"}
+    return resource("Partition", name, spec if chosen else {"nodeSelector": select(pool=name)} | spec)
+
+
+def attribute(name, **spec):
+    return resource("NodeAttribute", name, spec)
+
+
+def policy(name, **spec):
+    """Unless told otherwise, it selects the pods labelled job=NAME."""
+    chosen = spec.keys() & {"podSelector", "namespaceSelector", "namespaces", "requestsAnyOf"}
+    return resource("PlacementPolicy", name, spec if chosen else {"podSelector": select(job=name)} | spec)
+
+
+def select(labels=None, **more):
+    return {"matchLabels": (labels or {}) | more}
+
+
+def expression(key, operator, *values):
+    return {"key": key, "operator": operator} | ({"values": list(values)} if values else {})
+
+
+def taint(key, effect="NoSchedule", value=None):
+    return {"key": key, "effect": effect} | ({"value": value} if value else {})
+
+
+def tolerate(key, seconds=None):
+    timed = {} if seconds is None else {"effect": "NoExecute", "tolerationSeconds": seconds}
+    return {"key": key, "operator": "Exists"} | timed
+
+
+def terms(required=None, preferred=None):
+    given = {
+        "requiredDuringSchedulingIgnoredDuringExecution": required,
+        "preferredDuringSchedulingIgnoredDuringExecution": preferred,
+    }
+    return {key: value for key, value in given.items() if value}
+
+
+def require_nodes(*expressions):
+    return {"nodeAffinity": terms({"nodeSelectorTerms": [{"matchExpressions": list(expressions)}]})}
+
+
+def prefer_nodes(*expressions, weight=100):
+    return {
+        "nodeAffinity": terms(preferred=[{"weight": weight, "preference": {"matchExpressions": list(expressions)}}])
+    }
+
+
+def near(key, **labels):
+    return {"podAffinity": terms([{"topologyKey": key, "labelSelector": select(labels)}])}
+
+
+def apart(key, **labels):
+    return {"podAntiAffinity": terms([{"topologyKey": key, "labelSelector": select(labels)}])}
+
+
+def spread(key, labels, skew=1, when="DoNotSchedule", **options):
+    return {"topologyKey": key, "maxSkew": skew, "whenUnsatisfiable": when, "labelSelector": select(labels)} | options
+
+
+def taints_of(body):
+    return {
+        f"{each['key']}={each.get('value', '')}:{each['effect']}" for each in body.get("spec", {}).get("taints") or []
+    }
+
+
+def plural(kind):
+    word = kind.lower()
+    return word + "es" if word.endswith("s") else word[:-1] + "ies" if word.endswith("y") else word + "s"
+
+
+def path_of(body):
+    """Where to create an object."""
+    return Resource(body["apiVersion"], plural(body["kind"])).path(namespace=body["metadata"].get("namespace", ""))

@@ -1,0 +1,58 @@
+"""The API server and Heddle's own models must refuse the same specs, for the same reason."""
+
+import re
+
+import pytest
+
+from heddle.api.kinds import KINDS
+from heddle.api.schema import explain
+from tests.builders import attribute, expression, partition, policy, resource, select, taint
+from tests.e2e.harness import Cluster, RefusedError
+
+ON_N = {"nodeNames": ["n"]}
+REFUSED = [
+    (resource("Partition", "p", {}), "needs nodeSelector or nodeNames"),
+    (partition("p", nodeSelector={}), "empty selector"),
+    (partition("p", nodeSelector={"matchLabels": {}}), "empty selector"),
+    (partition("p", nodeSelector={"matchExpressions": [expression("a", "In")]}), "In and NotIn need values"),
+    (partition("p", size="101%"), "size"),
+    (partition("p", size=-1), "size"),
+    (partition("p" * 64, **ON_N), "at most 63 characters"),
+    (partition("default", **ON_N), "the default partition"),
+    (partition("p", labels={"heddle.dev/partition": "q"}), "Heddle's own"),
+    (partition("p", labels={"bad key": "x"}), "labels"),
+    (partition("p", labels={"a": "bad value"}), "labels"),
+    (partition("p", taints=[taint("a", "Sometimes")]), "effect"),
+    (partition("p", taints=[taint("a"), taint("a", value="again")]), "(?i)duplicate"),
+    (partition("p", allowShutOut=["agent"]), "allowShutOut"),
+    (attribute("a", **ON_N), "needs attributes"),
+    (attribute("a", attributes={"a": "b"}), "needs nodeSelector or nodeNames"),
+    (attribute("a", attributes={"java": 1.8}, **ON_N), "string"),
+    (resource("PlacementPolicy", "a", {"partition": "gpu"}), "a policy needs"),
+    (policy("a", podSelector=select()), "empty selector"),
+    (policy("a", namespaces=[]), "namespaces"),
+    (policy("a", tolerations=[{"key": "a", "tolerationSeconds": 5}]), "needs effect NoExecute"),
+    (policy("a", tolerations=[{"effect": "NoSchedule"}]), "needs operator Exists"),
+]
+
+
+@pytest.fixture(scope="module")
+def api(plane):
+    return Cluster(plane)
+
+
+@pytest.mark.parametrize(("body", "message"), REFUSED)
+def test_a_bad_spec_is_refused(api, body, message):
+    with pytest.raises(RefusedError, match=message):
+        api.call("POST", api.path(body["kind"]) + "?dryRun=All", body)
+    kind = next(kind for kind in KINDS if kind.name == body["kind"])
+    with pytest.raises(ValueError) as caught:  # noqa: PT011
+        kind.compile(body["metadata"]["name"], body["spec"])
+    assert re.search(message, explain(caught.value))
+
+
+def test_kubectl_refuses_a_label_without_a_value_and_explains_the_fields(api):
+    manifest = "apiVersion: heddle.dev/v1alpha1\nkind: Partition\nmetadata: {name: p}\nspec:\n  nodeSelector:"
+    with pytest.raises(Exception, match="empty selector"):
+        api.kubectl("apply", "-f", "-", stdin=manifest + " {matchLabels: {a: }}")
+    assert "percentage" in api.kubectl("explain", "hpart.spec.size")

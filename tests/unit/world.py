@@ -1,0 +1,153 @@
+"""Drives the pure core: feeds it objects, plays its effects back to it, and owns the clock."""
+
+import copy
+import itertools
+import json
+
+import msgspec
+
+from heddle.api.config import Config
+from heddle.api.kinds import KINDS
+from heddle.engine import sources
+from heddle.engine.engine import Engine
+from heddle.engine.status import Statuses
+from heddle.model.decision import encode_decision
+from heddle.model.wire import timestamp
+from tests.builders import namespace, plural, taints_of
+
+START = 1_800_000_000.0
+NAMESPACED = {"Pod", "DaemonSet"}
+
+
+def merge(target, patch):
+    for key, value in patch.items():
+        if value is None:
+            target.pop(key, None)
+        elif isinstance(value, dict):
+            merge(target.setdefault(key, {}), value)
+        else:
+            target[key] = value
+
+
+class World:
+    def __init__(self, *objects, config=None, seed=0):
+        self.now, self.objects, self._serial = START, {}, itertools.count(1)
+        self._config, self._seed = config or {}, seed
+        self.patches, self.evicted = [], []
+        self.restart()
+        self.add(namespace("default"), *objects)
+
+    def restart(self):
+        self.engine = Engine(Config.model_validate(self._config), self._seed)
+        feeds = [*sources.surroundings(self.engine), sources.pods(self.engine)]
+        self._sources = {source.resource.plural: source for source in feeds}
+        for kind in KINDS:
+            self._declare(kind)
+        for body in sorted(self.objects.values(), key=lambda body: body["kind"] == "Pod"):
+            if plural(body["kind"]) in self._sources:
+                self._feed(body)
+        return self.settle()
+
+    def put(self, *objects):
+        """Store objects, without letting the core act yet."""
+        for given in objects:
+            body = copy.deepcopy(given)
+            meta, key = body["metadata"], (body["kind"], body["metadata"]["name"])
+            first = {"uid": f"uid-{next(self._serial)}", "creationTimestamp": timestamp(self.now)}
+            meta.update({field: self.objects.get(key, {}).get("metadata", first)[field] for field in first})
+            if body["kind"] in NAMESPACED:
+                meta.setdefault("namespace", "default")
+            self.objects[key] = body
+            self._feed(body)
+        return self
+
+    def add(self, *objects):
+        return self.put(*objects).settle()
+
+    def edit(self, kind, name, patch):
+        merge(self.objects[kind, name], patch)
+        self._feed(self.objects[kind, name])
+        return self.settle()
+
+    def remove(self, kind, *names):
+        for name in names:
+            self._drop(kind, name)
+        return self.settle()
+
+    def wait(self, seconds):
+        self.now += seconds
+        return self.settle()
+
+    def settle(self):
+        for _ in range(100_000):
+            if not (self._write_node() or self._schedule() or self._evict()):
+                return self
+        raise AssertionError("the core does not come to rest")
+
+    def labels(self, node):
+        return self.objects["Node", node]["metadata"]["labels"]
+
+    def taints(self, node):
+        return taints_of(self.objects["Node", node])
+
+    def members(self, partition):
+        return {name for name, node in self.engine.nodes.items() if node.partition == partition}
+
+    def node_of(self, pod):
+        return self.objects["Pod", pod]["spec"].get("nodeName")
+
+    def placed(self, prefix=""):
+        """The node of each bound pod whose name starts so."""
+        pods = (name for kind, name in self.objects if kind == "Pod" and name.startswith(prefix))
+        return {name: self.node_of(name) for name in pods if self.node_of(name)}
+
+    def verdict(self, pod):
+        return self.engine.scheduler.backlog.tasks[self.objects["Pod", pod]["metadata"]["uid"]].lot.verdict
+
+    def status(self, kind, name):
+        """The status's fields, with those of its Ready condition."""
+        changes = Statuses(self.engine).changes(self.now)
+        (status,) = (status for each, named, _, status in changes if (each.name, named) == (kind, name))
+        return status | status["conditions"][0]
+
+    def _declare(self, kind):
+        self.engine.declare(kind, [copy.deepcopy(body) for body in self.objects.values() if body["kind"] == kind.name])
+
+    def _feed(self, body):
+        body["metadata"]["resourceVersion"] = str(next(self._serial))
+        if source := self._sources.get(plural(body["kind"])):
+            source.put(source.decode(json.dumps(body).encode()))
+        else:
+            self._declare(next(kind for kind in KINDS if kind.name == body["kind"]))
+
+    def _drop(self, kind, name):
+        body = self.objects.pop((kind, name))
+        if source := self._sources.get(plural(kind)):
+            source.drop(source.decode(json.dumps(body).encode()).key)
+        else:
+            self._feed(body)
+
+    def _write_node(self):
+        self.engine.refresh(self.now)
+        if work := self.engine.labeller.next_patch(self.now):
+            self.patches.append(work)
+            merge(self.objects["Node", work[0]], msgspec.json.decode(msgspec.json.encode(work[1])))
+            self._feed(self.objects["Node", work[0]])
+        return work
+
+    def _schedule(self):
+        stepped, scheduler = self.engine.step(self.now), self.engine.scheduler
+        units, scheduler.outbox = scheduler.outbox, []
+        for placement in itertools.chain(*units):
+            body = self.objects["Pod", placement.task.pod.name]
+            body["spec"]["nodeName"] = placement.node
+            body["metadata"]["annotations"]["heddle.dev/decision"] = encode_decision(placement.cycle.decision)
+            body["status"] = {"conditions": [{"type": "PodScheduled", "lastTransitionTime": timestamp(self.now)}]}
+            self._feed(body)
+        return stepped or units
+
+    def _evict(self):
+        if expulsion := self.engine.labeller.deadlines.pop(self.now, retry_after=1):
+            self.evicted.append(expulsion.pod.name)
+            self._drop("Pod", expulsion.pod.name)
+        return expulsion
