@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: help install demo test unit lint generate bench
+.PHONY: help install demo test unit differential lint generate bench
 
 help: ## List these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -22,6 +22,9 @@ test: lint ## Run every check and test
 
 unit: $(READY) ## Run the tests that need no cluster
 	$(BIN)/pytest tests/unit
+
+differential: $(READY) ## Compare 10,000 random cases with kube-scheduler
+	DIFFERENTIAL_CASES=10000 $(BIN)/pytest tests/differential
 
 lint: $(READY) ## Check style, types, layers and generated files
 	$(BIN)/ruff check .

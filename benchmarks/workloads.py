@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from tests.builders import RACK, ZONE, node, pod
+from tests.builders import HOST, RACK, ZONE, apart, near, node, pod, spread
 
 NODES_PER_RACK = 20
+GROUP = 50
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,19 @@ def gpu_pod(number, labels=None, **fields):
     return pod(f"job-{number}", labels, **{"cpu": 4, "memory": "16Gi", "gpus": 1, "namespace": "default"} | fields)
 
 
+def grouped(rule):
+    """Pods in groups of 50, with the spec that `rule` gives for the group's label."""
+    return lambda number: gpu_pod(number, {"group": f"g{number // GROUP}"}, **rule(f"g{number // GROUP}"))
+
+
+anti_affinity = grouped(lambda group: {"affinity": apart(HOST, group=group)})
+affinity = grouped(lambda group: {"affinity": near(ZONE, group=group)})
+rack_spread = grouped(lambda group: {"topologySpreadConstraints": [spread(RACK, {"group": group})]})
+
 WORKLOADS = [
     Workload("small", 500, 3000, gpu_pod),
     Workload("plain", 5000, 5000, gpu_pod),
+    Workload("anti-affinity", 5000, 5000, anti_affinity),
+    Workload("affinity", 5000, 5000, affinity),
+    Workload("rack-spread", 5000, 5000, rack_spread),
 ]

@@ -159,3 +159,27 @@ def plural(kind):
 def path_of(body):
     """Where to create an object."""
     return Resource(body["apiVersion"], plural(body["kind"])).path(namespace=body["metadata"].get("namespace", ""))
+
+
+def storage_class(name, provisioner="csi.example.com", waits=True, **fields):
+    mode = "WaitForFirstConsumer" if waits else "Immediate"
+    head = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}}
+    return head | {"provisioner": provisioner, "volumeBindingMode": mode} | fields
+
+
+def claim(name, of, size="1Gi", modes=("ReadWriteOnce",), **spec):
+    asked = {"storageClassName": of, "accessModes": list(modes), "resources": {"requests": {"storage": size}}}
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": asked | spec}
+
+
+def volume(name, of, size="1Gi", modes=("ReadWriteOnce",), reach=None, **spec):
+    offered = {"storageClassName": of, "accessModes": list(modes), "capacity": {"storage": size}}
+    offered["csi"] = {"driver": "csi.example.com", "volumeHandle": name}
+    if reach:
+        offered["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": [reach]}]}}
+    head = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}}
+    return head | {"spec": offered | spec, "status": {"phase": "Available"}}
+
+
+def mounts(*claims):
+    return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]

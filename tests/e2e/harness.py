@@ -13,12 +13,19 @@ from tests.builders import namespace, plural, taints_of
 CLUSTER_SCOPED = {
     "Node": "v1",
     "PersistentVolume": "v1",
+    "StorageClass": "storage.k8s.io/v1",
     "Partition": "heddle.dev/v1alpha1",
     "NodeAttribute": "heddle.dev/v1alpha1",
     "PlacementPolicy": "heddle.dev/v1alpha1",
     "MutatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
 }
-NAMESPACED = {"Pod": "v1", "Event": "v1", "DaemonSet": "apps/v1", "Deployment": "apps/v1"}
+NAMESPACED = {
+    "Pod": "v1",
+    "PersistentVolumeClaim": "v1",
+    "Event": "v1",
+    "DaemonSet": "apps/v1",
+    "Deployment": "apps/v1",
+}
 VERSIONS = CLUSTER_SCOPED | NAMESPACED | {"Namespace": "v1"}
 _serial = itertools.count()
 

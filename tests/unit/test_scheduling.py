@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heddle.cluster.allocation import State
+from heddle.framework import reasons
 from heddle.policy.settings import UNDECIDED
 from tests.builders import (
     GPU,
@@ -164,7 +165,7 @@ def test_a_failed_bind_frees_the_room_and_is_tried_again_later():
     world = World(node("n", cpu=1)).put(pod("p", cpu=1))
     scheduler = world.engine.scheduler
     world.engine.step(world.now)
-    scheduler.failed(scheduler.outbox.pop()[0], "refused", world.now)
+    scheduler.failed(scheduler.outbox.pop()[0], reasons.FAILED.of("refused"), world.now)
     assert not world.engine.cluster.allocations
     assert world.settle().verdict("p")[:2] == ("SchedulerError", "refused")
     assert world.wait(1).node_of("p") == "n"

@@ -16,7 +16,7 @@ from heddle.model.wire import timestamp
 from tests.builders import namespace, plural, taints_of
 
 START = 1_800_000_000.0
-NAMESPACED = {"Pod", "DaemonSet"}
+NAMESPACED = {"Pod", "DaemonSet", "PersistentVolumeClaim"}
 
 
 def merge(target, patch):

@@ -1,11 +1,14 @@
 """The operator's configuration: a KubeSchedulerConfiguration, with a few keys of Heddle's own."""
 
+import re
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from heddle.api.schema import Model, NodeName, Rule
 from heddle.model import names
+from heddle.model.requests import Requests
 
 Percentage = Annotated[int, Field(ge=0, le=100)]
 
@@ -61,6 +64,65 @@ class ProfileConfig(Model):
     """Plugins' arguments."""
 
 
+class TlsConfig(Model):
+    insecure: bool = False
+    """Do not verify the extender's certificate."""
+    server_name: str = ""
+    """The name to verify it for."""
+    ca_file: str = ""
+    """The authority to verify it with. `caData` is the same in base64, and so on."""
+    ca_data: str = ""
+    cert_file: str = ""
+    """Heddle's client certificate."""
+    cert_data: str = ""
+    key_file: str = ""
+    """Its key."""
+    key_data: str = ""
+
+
+class ManagedResource(Model):
+    name: str
+    """An extended resource."""
+    ignored_by_scheduler: bool = False
+    """Leave it to the extender to check that it fits."""
+
+
+class ExtenderConfig(Model):
+    url_prefix: Annotated[str, Field(pattern="^https?://.")]
+    """Each call goes to urlPrefix/verb."""
+    filter_verb: str = ""
+    """Empty where the extender does not filter, and likewise for the other verbs."""
+    prioritize_verb: str = ""
+    preempt_verb: str = ""
+    bind_verb: str = ""
+    weight: Annotated[int, Field(ge=0)] = 0
+    """What its scores are multiplied by."""
+    enable_https: Annotated[bool, Field(alias="enableHTTPS")] = False
+    """As in kube-scheduler, this turns verification off unless tlsConfig names an authority."""
+    tls_config: TlsConfig = TlsConfig()
+    http_timeout: Annotated[str, Field(pattern=r"^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$")] = "5s"
+    """For each call."""
+    node_cache_capable: bool = False
+    """Send nodes' names, not whole nodes."""
+    ignorable: bool = False
+    """Go on without it when it fails."""
+    managed_resources: list[ManagedResource] = []
+    """Call it only for pods that request one of these."""
+
+    rules = (Rule("prioritizeVerb needs a weight", "", lambda self: self.weight or not self.prioritize_verb),)
+
+    @property
+    def timeout(self) -> float:
+        units = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+        return (
+            sum(float(number) * units[unit] for number, unit in re.findall(r"([0-9.]+)([a-z]+)", self.http_timeout))
+            or 5
+        )
+
+    def wants(self, requests: Requests) -> bool:
+        return not self.managed_resources or any(requests.get(each.name) for each in self.managed_resources)
+
+
 class Config(Model):
     api_version: Literal["kubescheduler.config.k8s.io/v1", "heddle.dev/v1alpha1"] | None = None
     """Optional."""
@@ -71,6 +133,8 @@ class Config(Model):
     percentage_of_nodes_to_score: Percentage = 100
     """Score only a random sample of the feasible nodes: this share of the cluster, and at least 100. Zero shrinks
     the share as the cluster grows, as in kube-scheduler."""
+    extenders: list[ExtenderConfig] = []
+    """HTTP extenders, for all profiles."""
     pod_initial_backoff_seconds: Annotated[float, Field(gt=0)] = 1
     """The wait after a pod's first failed bind or plugin error. It doubles with each further one."""
     pod_max_backoff_seconds: Annotated[float, Field(gt=0)] = 10
@@ -93,12 +157,16 @@ class Config(Model):
             "",
             lambda self: len({profile.scheduler_name for profile in self.profiles}) == len(self.profiles),
         ),
+        Rule("only one extender may bind", "", lambda self: sum(bool(each.bind_verb) for each in self.extenders) < 2),
     )
 
-    @property
+    @cached_property
+    def profile_names(self) -> list[str]:
+        return [profile.scheduler_name for profile in self.profiles]
+
+    @cached_property
     def default_profile(self) -> str:
-        listed = [profile.scheduler_name for profile in self.profiles]
-        return names.SCHEDULER if names.SCHEDULER in listed else listed[0]
+        return names.SCHEDULER if names.SCHEDULER in self.profile_names else self.profile_names[0]
 
     @property
     def exempt(self) -> tuple[str, ...]:

@@ -88,7 +88,7 @@ def structural(model: type[Model]) -> Json:
             schema["maxLength"] = max(map(len, schema["enum"]))
         if "patternProperties" in schema:
             (schema["additionalProperties"],) = schema.pop("patternProperties").values()
-        if schema.get("additionalProperties") is False:
+        if isinstance(schema.get("additionalProperties"), bool):
             del schema["additionalProperties"]
         for key in schema.keys() & {"items", "additionalProperties"}:
             schema[key] = convert(schema[key])

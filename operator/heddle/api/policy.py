@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from heddle.api.schema import KEY_PATTERN, Int32, LabelKey, LabelValue, Model, Rule, ShortName, Status, filled
+from heddle.api.schema import KEY_PATTERN, Int32, LabelKey, LabelValue, Model, NodeName, Rule, ShortName, Status, filled
 from heddle.api.selectors import Namespaces, Selector, namespace_choices
 from heddle.match.expr import ALWAYS, Expr, Has, all_of, any_of
 from heddle.match.facts import REQUESTS
@@ -51,6 +51,7 @@ class Policy:
     selects: Expr
     priority: int
     partition: str | None
+    profile: str | None
     tolerations: tuple[Toleration, ...]
 
 
@@ -69,6 +70,8 @@ class PlacementPolicySpec(Model):
     """Where policies disagree on a single value, the higher wins, then the first by name."""
     partition: ShortName | None = None
     """The partition that the pods run in."""
+    profile: NodeName | None = None
+    """The scheduler profile, for pods that name no other than the default."""
     tolerations: Annotated[list[TolerationSpec], Field(max_length=32)] = []
     """Added to the pods."""
 
@@ -86,6 +89,7 @@ class PlacementPolicySpec(Model):
             selects=self._selects(),
             priority=self.priority,
             partition=self.partition,
+            profile=self.profile,
             tolerations=tuple(Toleration(**toleration.model_dump()) for toleration in self.tolerations),
         )
 

@@ -16,7 +16,11 @@ class State(IntEnum):
 class Allocation(PodFacts, gc=False, eq=False):
     slot: int
     state: State
-    marks: tuple[Hashable, ...] = ()  # what it holds besides resources, such as ports: see Counts.marked
+    marks: tuple[Hashable, ...] = ()  # counted besides those of `marks_of`, such as a volume chosen for it
+
+    @property
+    def held(self) -> bool:
+        return self.state is State.HELD
 
 
 class Ledger(Protocol):

@@ -104,6 +104,9 @@ class Nodes:
     def partitions(self) -> Column[str]:
         return self.column(_partition)
 
+    def members(self, partition: str) -> Mask:
+        return self.cached((_partition, partition), lambda: self.partitions.among(frozenset({partition})))
+
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
         """Something computed from the nodes alone, kept until one of them changes. Never modify it."""
         value: T = self._derived.fetch(key, build)
@@ -111,27 +114,28 @@ class Nodes:
 
     def mask(self, expr: Expr) -> Mask:
         """The nodes for which an expression over their labels holds."""
-        return self.cached(expr, lambda: self.evaluate(expr, self._test))
+        return self.cached(expr, lambda: self.evaluate(expr))
 
-    def evaluate(self, expr: Expr, leaf: Callable[[Any], Mask]) -> Mask:
+    def evaluate(self, expr: Expr) -> Mask:
+        """The same as `mask`, for an expression that is unlikely to come again."""
         match expr:
             case And(parts):
                 mask = self.present
                 for part in parts:
-                    mask = mask & self.evaluate(part, leaf)
+                    mask = mask & self.evaluate(part)
                 return mask
             case Or(parts):
                 mask = np.zeros(self.size, np.bool_)
                 for part in parts:
-                    mask |= self.evaluate(part, leaf)
+                    mask |= self.evaluate(part)
                 return mask
             case Not(part):
-                return ~self.evaluate(part, leaf)
-        return leaf(expr)
-
-    def _test(self, leaf: Leaf) -> Mask:
-        column = self.label(leaf.key)
-        return column.among(leaf.values) if isinstance(leaf, In) else column.map(leaf.accepts)
+                return ~self.evaluate(part)
+            case In(key, values):
+                return self.label(key).among(values)
+            case Leaf(key):
+                return self.label(key).map(expr.accepts)
+        raise TypeError(expr)
 
     def _grow(self) -> None:
         # Every cycle pays for the vacant slots, so growth is slow.

@@ -7,8 +7,11 @@ from typing import Self
 from heddle.api.catalog import Catalog
 from heddle.api.config import Config
 from heddle.cluster.allocation import Allocation, Ledger, State
+from heddle.cluster.counts import Counts
+from heddle.cluster.images import Images
 from heddle.cluster.nodes import Nodes
 from heddle.cluster.resources import Resources
+from heddle.cluster.stores import Stores
 from heddle.model.decision import Decision
 from heddle.model.node import Node
 from heddle.model.pod import Pod
@@ -24,7 +27,10 @@ class Cluster:
         self.resources = Resources()
         self.allocations: dict[str, Allocation] = {}  # by the pod's uid
         self.residents: list[dict[str, Allocation]] = []  # by slot, then uid
-        self._ledgers: tuple[Ledger, ...] = (self.resources,)
+        self.counts = Counts(self.allocations)
+        self.images = Images()
+        self.stores = Stores()
+        self._ledgers: tuple[Ledger, ...] = (self.resources, self.counts)
         self._journal: list[tuple[Allocation, int]] = []
         self._open_transactions = 0
 
@@ -42,6 +48,7 @@ class Cluster:
         if missing := self.nodes.size - len(self.residents):
             self.residents += [{} for _ in range(missing)]
             self.resources.resize(self.nodes.size)
+            self.counts.resize(self.nodes.size)
         return slot
 
     def tidy(self, slot: int) -> None:

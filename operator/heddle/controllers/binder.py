@@ -7,10 +7,15 @@ from collections.abc import Iterable
 import structlog
 
 from heddle.controllers.bell import Bell
+from heddle.controllers.consultant import Consultant
+from heddle.framework import reasons
+from heddle.framework.permit import RejectedError
 from heddle.framework.profile import PluginError
 from heddle.kube.client import ApiError, Client
 from heddle.kube.events import Event, Events, Subject
-from heddle.model.effects import Effect, Until
+from heddle.model import names
+from heddle.model.decision import encode_decision
+from heddle.model.effects import Binding, Effect, ExtenderBinding, Patch, Until
 from heddle.model.resources import PODS
 from heddle.scheduler.placement import Placement
 from heddle.scheduler.scheduler import Scheduler
@@ -29,8 +34,11 @@ class _AbandonedError(Exception):
 
 
 class Binder:
-    def __init__(self, client: Client, scheduler: Scheduler, events: Events, decide: Bell) -> None:
+    def __init__(
+        self, client: Client, scheduler: Scheduler, events: Events, decide: Bell, consultant: Consultant
+    ) -> None:
         self._client, self._scheduler, self._events, self._decide = client, scheduler, events, decide
+        self._consultant = consultant
         self._slots = asyncio.Semaphore(CONCURRENCY)
         self._requests = 0
         self._idle = asyncio.Event()
@@ -51,8 +59,9 @@ class Binder:
 
     def dispatch(self) -> None:
         units, self._scheduler.outbox = self._scheduler.outbox, []
-        for unit in units:
-            job = asyncio.create_task(self._carry_out(unit))
+        errands, self._scheduler.placer.errands = self._scheduler.placer.errands, []
+        for work in (*map(self._carry_out, units), *(self._run_errands([errand]) for errand in errands)):
+            job = asyncio.create_task(work)
             self._jobs.add(job)
             job.add_done_callback(self._jobs.discard)
 
@@ -67,21 +76,31 @@ class Binder:
         (placement,) = unit
         profile, pod = placement.task.profile, placement.task.pod
         try:
+            if waiting := self._scheduler.placer.waiting.get(pod.uid):
+                await self._perform(placement, waiting.waits())
+                self._scheduler.placer.waiting.pop(pod.uid, None)
             await self._perform(placement, profile.preparations(placement.cycle, placement.node))
             await self._bind(placement)
         except _AbandonedError:
             return
         except Exception as error:
             log.warning("binding failed", pod=str(pod), node=placement.node, error=str(error))
-            self._scheduler.failed(placement, f"Binding to node {placement.node} failed: {error}", time.time())
+            failure = reasons.FAILED.of(f"Binding to node {placement.node} failed: {error}")
+            self._scheduler.failed(
+                placement, error.reason if isinstance(error, RejectedError) else failure, time.time()
+            )
             self._decide.ring()
             return
         log.debug("bound", pod=str(pod), node=placement.node)
         self._events.emit(Event(Subject.pod(pod), "Scheduled", "Binding", f"Assigned {pod} to {placement.node}"))
+        await self._run_errands(profile.follow_ups(placement.cycle, placement.node))
+
+    async def _run_errands(self, effects: Iterable[Effect]) -> None:
+        """Effects that no binding depends on."""
         try:
-            await self._perform(None, profile.follow_ups(placement.cycle, placement.node))
+            await self._perform(None, effects)
         except Exception as error:
-            log.warning("postBind failed", pod=str(pod), error=str(error))
+            log.warning("a plugin's effect failed", error=str(error))
 
     async def _perform(self, placement: Placement | None, effects: Iterable[Effect]) -> None:
         for effect in effects:
@@ -92,7 +111,11 @@ class Binder:
             try:
                 async with self._slots:
                     self._check(placement)
-                    await self._client.send(effect)
+                    await (
+                        self._consultant.bind(effect)
+                        if isinstance(effect, ExtenderBinding)
+                        else self._client.send(effect)
+                    )
             finally:
                 self._requests -= 1
                 if self._requests == MAX_UNSENT // 2:
@@ -101,10 +124,10 @@ class Binder:
                     self._idle.set()
 
     async def _await(self, placement: Placement | None, effect: Until) -> None:
-        deadline = time.monotonic() + effect.timeout
+        deadline = (placement.cycle.now if placement else time.time()) + effect.timeout
         while not effect.check():
             self._check(placement)
-            if time.monotonic() > deadline:
+            if time.time() > deadline:
                 raise TimeoutError(f"waited {effect.timeout:.0f} s for {effect.what}")
             await asyncio.sleep(_POLL)
 
@@ -117,6 +140,10 @@ class Binder:
         effect = placement.task.profile.binding(placement.cycle, placement.node)
         if effect is None:
             raise PluginError(placement.task.profile.bind[-1], "bind", ValueError("no plugin would bind the pod"))
+        if not isinstance(effect, Binding):
+            pod, decision = placement.task.pod, {names.DECISION: encode_decision(placement.cycle.decision)}
+            stored = Patch(PODS.path(pod.name, pod.namespace), {"metadata": {"uid": pod.uid, "annotations": decision}})
+            await self._perform(placement, [stored])
         for attempt in range(1, _BIND_TRIES + 1):
             try:
                 return await self._perform(placement if attempt == 1 else None, [effect])

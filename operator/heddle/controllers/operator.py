@@ -11,6 +11,7 @@ from heddle.api.kinds import Kind
 from heddle.controllers.bell import Bell
 from heddle.controllers.binder import Binder
 from heddle.controllers.conditions import Conditions
+from heddle.controllers.consultant import Consultant
 from heddle.controllers.declarations import Declarations
 from heddle.controllers.evictor import Evictor
 from heddle.controllers.node_writer import NodeWriter
@@ -38,7 +39,8 @@ class Operator:
         self._surroundings = [Watch(client, source, self._bell.ring) for source in sources.surroundings(engine)]
         self._pods = Watch(client, sources.pods(engine), self._bell.ring)
         self._events = Events(client)
-        self._binder = Binder(client, engine.scheduler, self._events, self._bell)
+        self._consultant = Consultant(client, engine.scheduler, self._bell)
+        self._binder = Binder(client, engine.scheduler, self._events, self._bell, self._consultant)
         self._node_writer = NodeWriter(client, engine)
         self._evictor = Evictor(client, engine, self._events, self._stale)
         self._webhook = Webhook(client, engine, webhook_url) if webhook_url else None
@@ -77,6 +79,8 @@ class Operator:
         if webhook:
             await webhook.serve()
             loops.create_task(webhook.keep_registered())
+        if engine.cluster.config.extenders:
+            loops.create_task(self._consultant.run())
         loops.create_task(self._decide())
         loops.create_task(self._node_writer.run())
         loops.create_task(self._evictor.run())
@@ -95,6 +99,8 @@ class Operator:
             while binder.has_room and time.monotonic() < until and engine.step(now):
                 pass
             binder.dispatch()
+            if engine.scheduler.to_consult:
+                self._consultant.bell.ring()
             if engine.labeller.to_write:
                 self._node_writer.bell.ring()
             if engine.labeller.deadlines.pending:

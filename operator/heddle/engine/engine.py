@@ -4,13 +4,13 @@ import random
 
 from heddle.api import kinds
 from heddle.api.config import Config
-from heddle.cluster.allocation import State
+from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.state import Cluster
 from heddle.engine.labeller import Labeller
 from heddle.engine.profiles import build_profiles
 from heddle.framework.reasons import Change
 from heddle.model import names
-from heddle.model.decision import decode_decision
+from heddle.model.decision import Decision, decode_decision
 from heddle.model.node import Node
 from heddle.model.pod import Pod
 from heddle.model.wire import Json, Labels
@@ -61,11 +61,13 @@ class Engine:
     def put_namespace(self, name: str, labels: Labels) -> None:
         if self.cluster.namespaces.get(name) != labels:
             self.cluster.namespaces[name] = labels
+            self.cluster.counts.namespaces_changed()
             self._reload = True
             self.revision += 1
 
     def drop_namespace(self, name: str) -> None:
         del self.cluster.namespaces[name]
+        self.cluster.counts.namespaces_changed()
 
     def put_node(self, node: Node) -> None:
         before, self.nodes[node.name] = self.nodes.get(node.name), node
@@ -73,10 +75,12 @@ class Engine:
         if changed:
             self.cluster.put_node(node)
             self.scheduler.backlog.notice(Change.NODE)
+        if node.images != (images := before.images if before else ()):
+            self.cluster.images.replace(self.cluster.slot(node.name), images, node.images)
         self.labeller.put(node, changed)
 
     def drop_node(self, name: str) -> None:
-        del self.nodes[name]
+        self.cluster.images.replace(self.cluster.slot(name), self.nodes.pop(name).images, ())
         self.labeller.drop(name)
         self.cluster.drop_node(name)
         self.scheduler.backlog.notice(Change.NODE)
@@ -109,7 +113,7 @@ class Engine:
         slot = cluster.slot(pod.node)
         decision = (names.DECISION in pod.annotations and decode_decision(pod.annotations[names.DECISION])) or UNDECIDED
         before = cluster.allocations.get(pod.uid)
-        if before and (before.slot, before.decision) == (slot, decision) and _charged_alike(before.pod, pod):
+        if before and _charged_alike(before, pod, slot, decision):
             before.pod, before.state = pod, State.BOUND
         else:
             if before:
@@ -122,5 +126,11 @@ class Engine:
         self.labeller.watch_deadline(pod)
 
 
-def _charged_alike(one: Pod, other: Pod) -> bool:
-    return (one.requests, one.labels, one.deleting) == (other.requests, other.labels, other.deleting)
+def _charged_alike(allocation: Allocation, pod: Pod, slot: int, decision: Decision) -> bool:
+    old = allocation.pod
+    return (allocation.slot, allocation.decision, allocation.marks, allocation.held) == (
+        slot,
+        decision,
+        (),
+        False,
+    ) and (old.requests, old.labels, old.deleting) == (pod.requests, pod.labels, pod.deleting)

@@ -7,7 +7,6 @@ from heddle.model.node import Node
 from heddle.model.pod import Pod
 from heddle.model.taints import Taint
 from heddle.model.wire import Json
-from heddle.model.workloads import DaemonSet
 from heddle.nodes.deadlines import Deadlines
 from heddle.nodes.ownership import Clash
 from heddle.nodes.planner import Planner
@@ -16,8 +15,7 @@ from heddle.nodes.planner import Planner
 class Labeller:
     def __init__(self, cluster: Cluster, on_settled: Callable[[], None]) -> None:
         self._cluster, self._on_settled = cluster, on_settled
-        self.daemon_sets: dict[str, DaemonSet] = {}
-        self.planner = Planner(cluster.catalog, cluster.pods_on, self.daemon_sets)
+        self.planner = Planner(cluster.catalog, cluster.pods_on, cluster.stores.daemon_sets)
         self.deadlines = Deadlines()
         self.unsettled: set[str] = set()  # nodes that need a patch
         self.to_write: dict[str, None] = {}  # those of them with no patch on its way

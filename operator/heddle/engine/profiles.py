@@ -1,6 +1,7 @@
 """Builds profiles from the configuration, merging plugin lists by kube-scheduler's rules."""
 
 from importlib.metadata import entry_points
+from typing import Any
 
 from pydantic.alias_generators import to_camel
 
@@ -39,8 +40,13 @@ def _build(given: ProfileConfig, config: Config) -> Profile:
     for plugin_set in sets:
         _check(plugin_set)
     everywhere = _multi_point(given.plugins.multi_point, args)
+    if ignored := [
+        each.name for extender in config.extenders for each in extender.managed_resources if each.ignored_by_scheduler
+    ]:
+        fit = args.setdefault("NodeResourcesFit", {})
+        fit["ignoredResources"] = [*fit.get("ignoredResources", ()), *ignored]
     used = [*everywhere, *(ref.name for plugin_set in sets for ref in plugin_set.enabled), *args]
-    instances = {name: _create(name, args.get(name, {})) for name in used}
+    instances: dict[str, Any] = {name: _create(name, args.get(name, {})) for name in used}
 
     sample = given.percentage_of_nodes_to_score
     profile = Profile(given.scheduler_name, config.percentage_of_nodes_to_score if sample is None else sample)
@@ -48,15 +54,22 @@ def _build(given: ProfileConfig, config: Config) -> Profile:
         here: PluginSet = getattr(given.plugins, point)
         for ref in here.enabled:
             # A built-in may do at one point what kube-scheduler's does at two.
-            if ref.name not in _BUILT_IN and not hasattr(instances[ref.name], point):
+            if ref.name not in _BUILT_IN and not (
+                hasattr(instances[ref.name], point) or hasattr(instances[ref.name], f"un{point}")
+            ):
                 raise ValueError(f"plugin {ref.name} does not implement {to_camel(point)}")
         weights = _at_point(here, everywhere)
         setattr(profile, point, [instances[name] for name in weights if hasattr(instances[name], point)])
         if point == "score":
             profile.weights = weights
+        if point == "reserve":
+            profile.unreserve = [instances[name] for name in weights if hasattr(instances[name], "unreserve")]
+    profile.opaque = not instances.keys() <= _BUILT_IN.keys()
+    # DefaultBinder takes every pod, so any plugin after it would never be asked.
+    profile.bind.sort(key=lambda plugin: plugin.name == "DefaultBinder")
     if len(profile.queue_sort) != 1:
         raise ValueError(f"it needs exactly one queueSort plugin, and has {len(profile.queue_sort)}")
-    if not profile.bind:
+    if len(profile.bind) == 1 and not any(extender.bind_verb for extender in config.extenders):  # Extenders alone
         raise ValueError("it needs a bind plugin, such as DefaultBinder")
     return profile
 

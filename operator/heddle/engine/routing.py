@@ -26,7 +26,9 @@ def route(pod: Pod, user: str, resolver: Resolver) -> list[Json]:
     settings = resolver.resolve(pod)
     if not (settings.policies or any(label in pod.labels for label in names.ROUTING_LABELS)):
         return []
-    patch: list[Json] = [{"op": "add", "path": "/spec/schedulerName", "value": resolver.config.default_profile}]
+    # Under a name that Heddle does not answer to, nobody would tell the pod that its profile is missing.
+    name = settings.profile if settings.profile in resolver.config.profile_names else resolver.config.default_profile
+    patch: list[Json] = [{"op": "add", "path": "/spec/schedulerName", "value": name}]
     if settings.granted:
         tolerations = msgspec.to_builtins(pod.spec.tolerations + settings.granted)
         patch.append({"op": "add", "path": "/spec/tolerations", "value": tolerations})

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 
+from heddle.cluster.stores import Store
 from heddle.engine.engine import Engine
-from heddle.model import resources
+from heddle.framework.reasons import Change
+from heddle.model import resources, storage, workloads
 from heddle.model.node import decode_node
 from heddle.model.pod import decode_pod
 from heddle.model.resources import Resource
 from heddle.model.wire import Object, decoder
-from heddle.model.workloads import DaemonSet
 
 O = TypeVar("O", bound=Object)  # noqa: E741
 
@@ -27,15 +29,15 @@ class Source:
     field_selector: str = ""
 
 
-def _stored(
-    resource: Resource, kind: type[O], store: dict[str, O], changed: Callable[[], None] = lambda: None
-) -> Source:
+def _stored(resource: Resource, kind: type[O], store: Store[O], changed: Callable[[], None] = lambda: None) -> Source:
     def put(record: O) -> None:
         store[record.key] = record
+        store.changed()
         changed()
 
     def drop(key: str) -> None:
         del store[key]
+        store.changed()
         changed()
 
     return Source(resource, decoder(kind), put, drop, store)
@@ -54,8 +56,20 @@ def namespaces(engine: Engine) -> Source:
 
 def surroundings(engine: Engine) -> list[Source]:
     """Everything but the pods."""
+    stores, storage_changed = engine.cluster.stores, partial(engine.scheduler.backlog.notice, Change.STORAGE)
     return [
         namespaces(engine),
         Source(resources.NODES, decode_node, engine.put_node, engine.drop_node, engine.nodes),
-        _stored(resources.DAEMON_SETS, DaemonSet, engine.labeller.daemon_sets),
+        _stored(resources.DAEMON_SETS, workloads.DaemonSet, stores.daemon_sets),
+        _stored(resources.SERVICES, workloads.SelectsByMap, stores.services),
+        _stored(resources.REPLICATION_CONTROLLERS, workloads.SelectsByMap, stores.replication_controllers),
+        _stored(resources.REPLICA_SETS, workloads.Selects, stores.replica_sets),
+        _stored(resources.STATEFUL_SETS, workloads.Selects, stores.stateful_sets),
+        _stored(resources.CLAIMS, storage.Claim, stores.claims, storage_changed),
+        _stored(resources.VOLUMES, storage.PersistentVolume, stores.volumes, storage_changed),
+        _stored(resources.STORAGE_CLASSES, storage.StorageClass, stores.storage_classes, storage_changed),
+        _stored(resources.CSI_DRIVERS, storage.CsiDriver, stores.csi_drivers, storage_changed),
+        _stored(resources.CSI_NODES, storage.CsiNode, stores.csi_nodes, storage_changed),
+        _stored(resources.CAPACITIES, storage.Capacity, stores.capacities, storage_changed),
+        _stored(resources.ATTACHMENTS, storage.Attachment, stores.attachments, storage_changed),
     ]

@@ -62,7 +62,7 @@ class Statuses:
     def amounts(self, partition: str) -> tuple[dict[str, int], dict[str, int]]:
         """Capacity and use, over the same nodes."""
         nodes, resources = self._engine.cluster.nodes, self._engine.cluster.resources
-        rows = np.flatnonzero(nodes.partitions.among(frozenset({partition})) & nodes.column(_healthy).map(bool))
+        rows = np.flatnonzero(nodes.members(partition) & nodes.column(_healthy).map(bool))
         capacity = {name: total for name in resources.names if (total := int(resources.allocatable(name)[rows].sum()))}
         return capacity, {name: int(resources.used(name, rows).sum()) for name in capacity}
 
@@ -124,6 +124,8 @@ class Statuses:
             return fields, Problem(
                 "PartitionNotFound", f'Partition "{policy.partition}" does not exist: its pods wait.'
             )
+        if policy.profile not in (None, *self._engine.scheduler.profiles):
+            return fields, Problem("ProfileNotFound", f'Heddle has no profile "{policy.profile}": its pods wait.')
         if self._routed is not None and policy not in self._routed:
             return fields, Problem("Progressing", "The webhook's configuration does not cover this policy yet.")
         return fields, None

@@ -2,7 +2,8 @@
 
 from heddle.cluster.arrays import Mask, Scores, Slots
 from heddle.framework.cycle import Cycle
-from heddle.framework.plugin import Plugin, Rejections, Wait
+from heddle.framework.permit import Wait, WaitingPod
+from heddle.framework.plugin import Plugin, Rejections
 from heddle.framework.reasons import Change, Reason
 from heddle.framework.scores import MAX_SCORE, relative_to_best
 from heddle.model.effects import Effect, Patch, Post, Until
@@ -24,5 +25,6 @@ __all__ = [
     "Slots",
     "Until",
     "Wait",
+    "WaitingPod",
     "relative_to_best",
 ]

@@ -1,16 +1,19 @@
 """One attempt to place one pod: what plugins read, and where they leave notes for their later points."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from heddle.cluster.arrays import Mask
 from heddle.cluster.state import Cluster
+from heddle.framework.permit import WaitingPod
 from heddle.framework.verdict import Rejection
 from heddle.match.facts import PodFacts
 from heddle.model.decision import Decision
+from heddle.model.effects import Advice
 from heddle.model.pod import Pod
 from heddle.model.taints import Toleration
-from heddle.policy.settings import Settings
+from heddle.policy.settings import ANYWHERE, Settings
 
 
 @dataclass(slots=True, eq=False)
@@ -20,6 +23,9 @@ class Cycle:
     settings: Settings
     decision: Decision
     now: float
+    waiting: Mapping[str, WaitingPod]
+    """The pods that Permit plugins hold, by uid."""
+    advice: Advice | None = None
     state: dict[str, Any] = field(default_factory=dict)
     """Plugins' notes, each under the plugin's name."""
     rejections: list[Rejection] = field(default_factory=list)
@@ -32,6 +38,12 @@ class Cycle:
     def tolerations(self) -> tuple[Toleration, ...]:
         """The pod's own, and those that its policies and partition give it."""
         return self.pod.spec.tolerations + self.settings.granted
+
+    @property
+    def home(self) -> Mask:
+        """The nodes of the pod's partition."""
+        nodes, partition = self.cluster.nodes, self.settings.partition
+        return nodes.present if partition == ANYWHERE else nodes.members(partition)
 
     @property
     def facts(self) -> PodFacts:

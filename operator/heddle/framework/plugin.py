@@ -4,10 +4,11 @@ Plugins are synchronous and do no I/O: the late points return effects, which the
 """
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Protocol
 
 from heddle.cluster.arrays import Mask, Scores, Slots
 from heddle.framework.cycle import Cycle
+from heddle.framework.permit import Wait
 from heddle.framework.reasons import Reason
 from heddle.model.effects import Effect
 from heddle.model.pod import Pod
@@ -27,12 +28,6 @@ class Plugin:
 
     def __init_subclass__(cls) -> None:
         cls.name = cls.__dict__.get("name", cls.__name__)
-
-
-class Wait(NamedTuple):
-    """Keep the pod's place, but do not bind it until it is allowed."""
-
-    timeout: float
 
 
 class _Point(Protocol):
@@ -59,6 +54,11 @@ class Filter(_Point, Protocol):
         """Each reason that applies, with the nodes that it rules out."""
 
 
+class PostFilter(_Point, Protocol):
+    def post_filter(self, cycle: Cycle) -> Iterable[Effect]:
+        """No node is feasible, for the reasons in `cycle.rejections`. Returns what to do about it."""
+
+
 class Demote(_Point, Protocol):
     def demote(self, cycle: Cycle) -> Rejections:
         """Nodes to use only if no other is feasible, whatever their score."""
@@ -78,8 +78,15 @@ class Reserve(_Point, Protocol):
     def reserve(self, cycle: Cycle, node: str) -> Reason | None:
         """The node is chosen. A reason gives it up."""
 
+
+class Unreserve(_Point, Protocol):
     def unreserve(self, cycle: Cycle, node: str) -> None:
         """The pod will not be bound there after all. Runs even if `reserve` did not."""
+
+
+class Permit(_Point, Protocol):
+    def permit(self, cycle: Cycle, node: str) -> Reason | Wait | None:
+        """None allows the binding, and a reason rejects it. See `cycle.waiting` for the pods that wait."""
 
 
 class PreBind(_Point, Protocol):

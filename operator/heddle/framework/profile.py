@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from heddle.cluster.arrays import Mask, Scores, Slots
 from heddle.framework import plugin as points
 from heddle.framework.cycle import Cycle
+from heddle.framework.permit import Wait
 from heddle.framework.reasons import Reason
 from heddle.framework.verdict import Rejection
 from heddle.model.effects import Effect
@@ -22,6 +24,23 @@ class PluginError(Exception):
         super().__init__(f"Plugin {plugin.name} failed at {point}: {type(error).__name__}: {error}")
 
 
+_ANSWERS: dict[str, Any] = {
+    "queue_sort": tuple,
+    "pre_enqueue": Reason,
+    "pre_filter": Reason,
+    "pre_score": NoneType,
+    "reserve": Reason,
+    "permit": Reason | Wait,
+}
+
+
+def _checked(point: str, answer: Any) -> Any:
+    """A wrong type is caught here, where the plugin is known, and not wherever it would do harm."""
+    if not isinstance(answer, _ANSWERS.get(point, Effect)):
+        raise TypeError(f"it cannot return {answer!r}")
+    return answer
+
+
 @dataclass(eq=False)
 class Profile:
     name: str
@@ -30,14 +49,18 @@ class Profile:
     pre_enqueue: list[points.PreEnqueue] = field(default_factory=list)
     pre_filter: list[points.PreFilter] = field(default_factory=list)
     filter: list[points.Filter] = field(default_factory=list)
+    post_filter: list[points.PostFilter] = field(default_factory=list)
     demote: list[points.Demote] = field(default_factory=list)
     pre_score: list[points.PreScore] = field(default_factory=list)
     score: list[points.Score] = field(default_factory=list)
     reserve: list[points.Reserve] = field(default_factory=list)
+    unreserve: list[points.Unreserve] = field(default_factory=list)
+    permit: list[points.Permit] = field(default_factory=list)
     pre_bind: list[points.PreBind] = field(default_factory=list)
     bind: list[points.Bind] = field(default_factory=list)
     post_bind: list[points.PostBind] = field(default_factory=list)
     weights: dict[str, int] = field(default_factory=dict)
+    opaque: bool = False  # it has a plugin from outside, which may tell any two pods apart
 
     def rank(self, pod: Pod) -> tuple[Any, ...]:
         key: tuple[Any, ...] = self._first("queue_sort", self.queue_sort, pod)
@@ -54,6 +77,8 @@ class Profile:
         try:
             for plugin in self.filter:
                 for reason, nodes in plugin.filter(cycle):
+                    if not isinstance(reason, Reason):
+                        raise TypeError(f"{reason!r} is not a Reason")
                     blocked |= nodes
                     cycle.rejections.append(Rejection(plugin.name, reason, nodes))
         except Exception as error:
@@ -89,12 +114,26 @@ class Profile:
     def give_up(self, cycle: Cycle, node: str) -> list[PluginError]:
         """Every plugin gets to undo its reservation, even if one before it raises."""
         errors = []
-        for plugin in reversed(self.reserve):
+        for plugin in reversed(self.unreserve):
             try:
                 plugin.unreserve(cycle, node)
             except Exception as error:
                 errors.append(PluginError(plugin, "unreserve", error))
         return errors
+
+    def permission(self, cycle: Cycle, node: str) -> Reason | dict[str, float]:
+        """A reason to give the node up, or else the time-outs of the plugins that want to wait."""
+        timeouts = {}
+        for plugin in self.permit:
+            answer = self._first("permit", [plugin], cycle, node)
+            if isinstance(answer, Reason):
+                return answer
+            if answer is not None:
+                timeouts[plugin.name] = answer.timeout
+        return timeouts
+
+    def remedies(self, cycle: Cycle) -> list[Effect]:
+        return list(self._effects("post_filter", self.post_filter, cycle))
 
     def preparations(self, cycle: Cycle, node: str) -> Iterator[Effect]:
         return self._effects("pre_bind", self.pre_bind, cycle, node)
@@ -111,15 +150,16 @@ class Profile:
         try:
             for plugin in plugins:
                 if (answer := getattr(plugin, point)(*arguments)) is not None:
-                    return answer
+                    return _checked(point, answer)
         except Exception as error:
             raise PluginError(plugin, point, error) from error
         return None
 
     @staticmethod
-    def _effects(point: str, plugins: list[Any], cycle: Cycle, node: str) -> Iterator[Effect]:
+    def _effects(point: str, plugins: list[Any], *arguments: object) -> Iterator[Effect]:
         try:
             for plugin in plugins:
-                yield from getattr(plugin, point)(cycle, node)
+                for effect in getattr(plugin, point)(*arguments) or ():
+                    yield _checked(point, effect)
         except Exception as error:
             raise PluginError(plugin, point, error) from error

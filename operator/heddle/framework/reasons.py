@@ -30,6 +30,9 @@ class Reason(NamedTuple):
     condition: str = UNSCHEDULABLE
     """The reason in the pod's condition. Autoscalers add nodes for Unschedulable, so use it only where that helps."""
 
+    retry_after: float = 300.0
+    """After this many seconds the pod is tried again anyway."""
+
     def of(self, *subjects: object) -> "Reason":
         """This reason with the blanks in its text filled in."""
         return _filled(self, subjects)
@@ -45,8 +48,28 @@ OUTSIDE_PARTITION = Reason('outside partition "{}"')
 CORDONED = Reason("cordoned")
 TAINTED = Reason("with untolerated taint {}")
 NOT_SELECTED = Reason("not matching the pod's nodeSelector or node affinity")
+NOT_IN_PROFILE = Reason("not matching the profile's node affinity")
 INSUFFICIENT = Reason("with insufficient {}", (Change.NODE, Change.ROOM), preemptible=True)
 FULL = Reason("with too many pods", (Change.NODE, Change.ROOM), preemptible=True)
+_ANY_POD = (Change.NODE, Change.POD_LEFT, Change.POD_CAME)
+_A_POD_LEAVING = (Change.NODE, Change.POD_LEFT)
+_STORAGE = (Change.NODE, Change.STORAGE)
+PORT_TAKEN = Reason("with host port {} in use", _A_POD_LEAVING, preemptible=True)
+NO_AFFINITY = Reason("not near the pods that its pod affinity asks for", _ANY_POD)
+ANTI_AFFINITY = Reason("near a pod that its anti-affinity rules out", _A_POD_LEAVING, preemptible=True)
+THEIR_ANTI_AFFINITY = Reason("near a pod whose anti-affinity rules it out", _A_POD_LEAVING, preemptible=True)
+NO_TOPOLOGY_LABEL = Reason("without a label that its topology spread needs")
+SKEWED = Reason("where it would exceed its topology spread's maxSkew", _ANY_POD, preemptible=True)
+DISK_IN_USE = Reason("where another pod uses its disk", _A_POD_LEAVING, preemptible=True)
+CLAIM_IN_USE = Reason(
+    'barred while another pod uses ReadWriteOncePod claim "{}"', (Change.POD_LEFT,), True, "VolumeInUse"
+)
+TOO_MANY_VOLUMES = Reason("at their limit of {} volumes", (*_STORAGE, Change.POD_LEFT), preemptible=True)
+VOLUME_OUT_OF_REACH = Reason('that cannot reach the volume of claim "{}"', _STORAGE)
+NO_VOLUME = Reason('with no volume or storage capacity for claim "{}"', (*_STORAGE, Change.POD_LEFT))
+WRONG_ZONE = Reason("outside the zone of its volume", _STORAGE)
+EXTENDER_OBJECTS = Reason("rejected by an extender ({})", _A_POD_LEAVING, retry_after=30)
+NOT_PUT_TO_EXTENDER = Reason("that the extenders have yet to see", condition="ExtenderPending", retry_after=0.1)
 SETTLING = Reason("still being labelled or tainted by Heddle", condition="NodesUpdating")
 TOLERATED_BRIEFLY = Reason("with a NoExecute taint that the pod tolerates only for a time")
 
@@ -54,6 +77,8 @@ TOLERATED_BRIEFLY = Reason("with a NoExecute taint that the pod tolerates only f
 GATED = Reason("Scheduling is blocked by scheduling gates.", (), condition="SchedulingGated")
 NO_NAMESPACE = Reason("The pod's namespace has not been seen yet.", (), condition="NamespaceNotFound")
 NO_PARTITION = Reason('Partition "{}" does not exist.', (), condition="PartitionNotFound")
+NO_PROFILE = Reason('Heddle has no profile "{}".', (), condition="ProfileNotFound")
+CLAIM_NOT_READY = Reason('PersistentVolumeClaim "{}" {}.', (Change.STORAGE,), condition="VolumeNotReady")
 INVALID = Reason("{} is not valid: {}", (), condition="InvalidSetting")
 UNSUPPORTED = Reason("Heddle cannot place pods that use {}.", (), condition="Unsupported")
 FAILED = Reason("{}", (), condition=SCHEDULER_ERROR)

@@ -24,21 +24,23 @@ class Verdict(NamedTuple):
     condition: str
     message: str
     wakes: frozenset[Change]
+    retry_after: float
 
 
 def refusal(reason: Reason) -> Verdict:
-    return Verdict(reason.condition, reason.text[:MAX_MESSAGE], frozenset(reason.wakes))
+    return Verdict(reason.condition, reason.text[:MAX_MESSAGE], frozenset(reason.wakes), reason.retry_after)
 
 
 def funnel(rejections: list[Rejection], present: Mask) -> Iterator[Rejection]:
     """Each node is lost to the first plugin that rejects it, for all of that plugin's reasons."""
     left = present
     for _, group in groupby(rejections, key=lambda rejection: rejection.plugin):
-        reaching = left
+        reaching, merged = left, dict[Reason, Rejection]()
         for rejection in group:
             if (lost := reaching & rejection.nodes).any():
-                yield rejection._replace(nodes=lost)
-                left = left & ~lost
+                left, earlier = left & ~lost, merged.get(rejection.reason)
+                merged[rejection.reason] = rejection._replace(nodes=lost | earlier.nodes if earlier else lost)
+        yield from merged.values()
 
 
 def diagnose(rejections: list[Rejection], present: Mask) -> Verdict:
@@ -48,4 +50,5 @@ def diagnose(rejections: list[Rejection], present: Mask) -> Verdict:
         next((reason.condition for reason, _ in losses if reason.condition != UNSCHEDULABLE), UNSCHEDULABLE),
         f"0/{np.count_nonzero(present)} nodes are available: {causes}."[:MAX_MESSAGE],
         frozenset({Change.NODE}.union(*(reason.wakes for reason, _ in losses))),
+        min((reason.retry_after for reason, _ in losses), default=Reason("").retry_after),
     )

@@ -10,6 +10,7 @@ from heddle.model.wire import NO_LABELS, Labels
 
 NAMESPACE = ":namespace"
 TERMINATING = ":terminating"
+HELD = ":held"  # room is only being kept for it
 
 # Prefixes, each followed by a name.
 NAMESPACE_LABEL = ":namespace-label:"
@@ -21,6 +22,10 @@ class PodFacts(msgspec.Struct, gc=False, eq=False):
     namespaces: Mapping[str, Labels]
     decision: Decision
 
+    @property
+    def held(self) -> bool:
+        return False
+
     def get(self, key: str, /) -> str | None:
         pod = self.pod
         if not key.startswith(":"):
@@ -29,6 +34,8 @@ class PodFacts(msgspec.Struct, gc=False, eq=False):
             return pod.namespace
         if key == TERMINATING:
             return _flag(pod.deleting)
+        if key == HELD:
+            return _flag(self.held)
         if key.startswith(NAMESPACE_LABEL):
             return self.namespaces.get(pod.namespace, NO_LABELS).get(key.removeprefix(NAMESPACE_LABEL))
         if key.startswith(REQUESTS):

@@ -1,7 +1,7 @@
 """What the core asks the outside world to do. Controllers carry these out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from heddle.model.pod import Pod
@@ -23,14 +23,35 @@ class Post:
 
 @dataclass(frozen=True, slots=True)
 class Until:
-    """Wait for the cluster to reach a state. `check` may raise to give up."""
+    """Wait for the cluster to reach a state. `check` may raise to give up. `timeout` runs from the node's choice."""
 
     check: Callable[[], bool]
     what: str
     timeout: float
 
 
-Effect = Patch | Post | Until
+@dataclass(frozen=True, slots=True)
+class Binding(Post):
+    """One that stores Heddle's decision too."""
+
+
+@dataclass(frozen=True, slots=True)
+class ExtenderBinding:
+    pod: Pod
+    node: str
+
+
+Effect = Patch | Post | Until | ExtenderBinding
+
+
+@dataclass(slots=True)
+class Advice:
+    """What the extenders said about one pod."""
+
+    asked: frozenset[str]
+    objections: dict[str, tuple[str, bool]] = field(default_factory=dict)  # by node: why, and if preemption may help
+    scores: dict[str, int] = field(default_factory=dict)
+    failure: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,6 +81,12 @@ class Pod(Record, frozen=True):
     def key(self) -> str:
         return self.uid
 
+    def claim_key(self, volume: Volume) -> str:
+        """Empty for a volume without a claim."""
+        if volume.persistent_volume_claim:
+            return f"{self.namespace}/{volume.persistent_volume_claim.claim_name}"
+        return f"{self.namespace}/{self.name}-{volume.name}" if volume.ephemeral else ""
+
     @property
     def static(self) -> bool:
         return names.MIRROR in self.annotations

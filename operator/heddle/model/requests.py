@@ -50,10 +50,11 @@ class Requests(Record, frozen=True, cache_hash=True):
     """Positive amounts by resource, the pod's own slot (`pods`) included."""
 
     amounts: tuple[tuple[str, int], ...]
-    scored: tuple[tuple[str, int], ...]
+    scored: tuple[tuple[str, int], ...]  # what it adds to its node for scoring, under the names of SCORED
+    scored_as: tuple[tuple[str, int], ...]  # the same while it is being placed, when pod-level requests are left out
 
     def get(self, resource: str) -> int:
-        for name, value in self.amounts + self.scored:
+        for name, value in self.amounts + self.scored_as:
             if name == resource:
                 return value
         return 0
@@ -88,7 +89,7 @@ def pod_requests(
         sizes += [] if resize_refused else [wanted]
         return {name: max(size.get(name, 0) for size in sizes) for each in sizes for name in each}
 
-    def total(assumed: dict[str, int]) -> Counter[str]:
+    def total(assumed: dict[str, int], whole_pod: dict[str, int]) -> Counter[str]:
         running, peak = Counter[str](), Counter[str]()
         for container in init_containers:
             size = Counter(assumed | asked(container, container.sidecar))
@@ -99,7 +100,12 @@ def pod_requests(
             running.update(assumed | asked(container, resizable=True))
         return Counter(dict(running | peak) | whole_pod) + extra
 
+    def for_scoring(totals: Counter[str]) -> tuple[tuple[str, int], ...]:
+        return tuple((key, totals[name]) for name, key in SCORED.items())
+
     whole_pod, extra = amounts(pod_level.requests), Counter(amounts(overhead))
-    real = total({})
-    scored = total({name: value for name, value in _ASSUMED.items() if not (whole_pod and name in real)})
-    return Requests((*sorted(real.items()), ("pods", 1)), tuple((key, scored[name]) for name, key in SCORED.items()))
+    real = total({}, whole_pod)
+    scored = scored_as = for_scoring(total(_ASSUMED, {}))
+    if whole_pod:
+        scored = for_scoring(total({name: value for name, value in _ASSUMED.items() if name not in real}, whole_pod))
+    return Requests((*sorted(real.items()), ("pods", 1)), scored, scored_as)

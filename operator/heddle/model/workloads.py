@@ -1,7 +1,8 @@
 """The few fields that Heddle reads from the objects which own pods."""
 
+from heddle.model.affinity import LabelSelector
 from heddle.model.taints import Toleration
-from heddle.model.wire import Object, Record
+from heddle.model.wire import NO_LABELS, Labels, Object, Record
 
 
 class _TemplateSpec(Record, frozen=True):
@@ -18,3 +19,23 @@ class _DaemonSetSpec(Record, frozen=True):
 
 class DaemonSet(Object, frozen=True):
     spec: _DaemonSetSpec
+
+
+class _SelectorSpec(Record, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class Selects(Object, frozen=True):
+    """A ReplicaSet or StatefulSet."""
+
+    spec: _SelectorSpec
+
+
+class _MapSpec(Record, frozen=True):
+    selector: Labels = NO_LABELS
+
+
+class SelectsByMap(Object, frozen=True):
+    """A Service or ReplicationController."""
+
+    spec: _MapSpec = _MapSpec()

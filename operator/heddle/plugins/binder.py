@@ -1,13 +1,14 @@
 """Binds the pod, and stores the decision in the same write."""
 
-from heddle.framework import Cycle, Plugin, Post
+from heddle.framework import Cycle, Plugin
 from heddle.model import names
 from heddle.model.decision import encode_decision
+from heddle.model.effects import Binding
 from heddle.model.resources import PODS
 
 
 class DefaultBinder(Plugin):
-    def bind(self, cycle: Cycle, node: str) -> Post:
+    def bind(self, cycle: Cycle, node: str) -> Binding:
         pod = cycle.pod
         # Names get reused: the uid makes sure that it is this pod.
         metadata = {"name": pod.name, "uid": pod.uid, "annotations": {names.DECISION: encode_decision(cycle.decision)}}
@@ -17,4 +18,4 @@ class DefaultBinder(Plugin):
             "metadata": metadata,
             "target": {"kind": "Node", "name": node},
         }
-        return Post(PODS.path(pod.name, pod.namespace, "binding"), binding)
+        return Binding(PODS.path(pod.name, pod.namespace, "binding"), binding)

@@ -1,20 +1,36 @@
 """nodeSelector, and required and preferred node affinity."""
 
+from typing import Any
+
+import msgspec
 import numpy as np
 
+from heddle.api.schema import Model
 from heddle.framework import Cycle, Plugin, Rejections, Scores, Slots, reasons, relative_to_best
 from heddle.match import selectors
 from heddle.match.expr import ALWAYS
+from heddle.model import affinity
+from heddle.model.wire import Json, decoder
+
+
+class AffinityArgs(Model):
+    added_affinity: dict[str, Any] = {}
 
 
 class NodeAffinity(Plugin):
+    def __init__(self, args: Json) -> None:
+        added = AffinityArgs.model_validate(args).added_affinity
+        self._added = decoder(affinity.NodeAffinity)(msgspec.json.encode(added))
+
     def filter(self, cycle: Cycle) -> Rejections:
+        if self._added.required:
+            yield reasons.NOT_IN_PROFILE, ~cycle.cluster.nodes.mask(selectors.node_selector(self._added.required))
         if (required := selectors.required_nodes(cycle.pod.spec)) != ALWAYS:
             yield reasons.NOT_SELECTED, ~cycle.cluster.nodes.mask(required)
 
     def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
-        affinity, table = cycle.pod.spec.affinity.node_affinity, cycle.cluster.nodes
-        if not (terms := affinity.preferred if affinity else ()):
+        own, table = cycle.pod.spec.affinity.node_affinity, cycle.cluster.nodes
+        if not (terms := self._added.preferred + (own.preferred if own else ())):
             return None
 
         def weights() -> Scores:

@@ -10,17 +10,15 @@ class Partition(Plugin):
         cluster, name = cycle.cluster, cycle.settings.partition
         if cycle.pod.namespace not in cluster.namespaces:
             return reasons.NO_NAMESPACE  # without its labels there is no telling which policies apply
+        if cycle.settings.profile not in cluster.config.profile_names:
+            return reasons.NO_PROFILE.of(cycle.settings.profile)
         declared = cluster.catalog.partitions.declared.get(name)
         if declared and declared.fault:
             return reasons.INVALID.of(f'Partition "{name}"', declared.fault)
         return None if declared or name in (names.DEFAULT, ANYWHERE) else reasons.NO_PARTITION.of(name)
 
     def filter(self, cycle: Cycle) -> Rejections:
-        nodes, name = cycle.cluster.nodes, cycle.settings.partition
-        if name == ANYWHERE:
-            return
-        outside = nodes.cached((self.name, name), lambda: ~nodes.partitions.among(frozenset({name})))
-        yield reasons.OUTSIDE_PARTITION.of(name), outside
+        yield reasons.OUTSIDE_PARTITION.of(cycle.settings.partition), ~cycle.home
 
 
 class SettledNodes(Plugin):

@@ -3,17 +3,27 @@
 from typing import NamedTuple
 
 from heddle.framework import Plugin
+from heddle.model.wire import Json
 from heddle.plugins.balanced import NodeResourcesBalancedAllocation
 from heddle.plugins.binder import DefaultBinder
+from heddle.plugins.devices import DynamicResources
+from heddle.plugins.extenders import Extenders
 from heddle.plugins.fit import NodeResourcesFit
 from heddle.plugins.gates import SchedulingGates
+from heddle.plugins.images import ImageLocality
 from heddle.plugins.node_affinity import NodeAffinity
 from heddle.plugins.packing import GpuPacking
 from heddle.plugins.partition import Partition, SettledNodes
+from heddle.plugins.pod_affinity import InterPodAffinity
+from heddle.plugins.ports import NodePorts
 from heddle.plugins.priority import PrioritySort
+from heddle.plugins.spread import PodTopologySpread
 from heddle.plugins.taints import GrantedTolerations, TaintToleration, TimedToleration
 from heddle.plugins.unschedulable import NodeUnschedulable
-from heddle.plugins.unsupported import Unsupported
+from heddle.plugins.volumes.binding import VolumeBinding
+from heddle.plugins.volumes.limits import NodeVolumeLimits
+from heddle.plugins.volumes.restrictions import VolumeRestrictions
+from heddle.plugins.volumes.zone import VolumeZone
 
 
 class Default(NamedTuple):
@@ -22,20 +32,42 @@ class Default(NamedTuple):
     required: bool = False  # it enforces what Heddle's resources promise, so no profile can leave it out
 
 
+class NodeName(Plugin):
+    """Has nothing to check, since a pod that waits has no nodeName. kube-scheduler's files may name it."""
+
+
+class DefaultPreemption(Plugin):
+    """Heddle does not preempt. kube-scheduler's files may name it."""
+
+    def __init__(self, args: Json) -> None:
+        pass
+
+
 DEFAULTS = (
     Default(SchedulingGates),
     Default(PrioritySort),
-    Default(Unsupported, required=True),
     Default(Partition, required=True),
     Default(NodeUnschedulable),
+    Default(NodeName),
     Default(TaintToleration, 3),
     Default(TimedToleration),
     Default(NodeAffinity, 2),
+    Default(NodePorts),
     Default(NodeResourcesFit),
+    Default(VolumeRestrictions),
+    Default(NodeVolumeLimits),
+    Default(VolumeBinding),
+    Default(VolumeZone),
+    Default(PodTopologySpread, 2),
+    Default(InterPodAffinity, 2),
+    Default(DynamicResources),
+    Default(DefaultPreemption),
     Default(NodeResourcesBalancedAllocation),
+    Default(ImageLocality),
     Default(GpuPacking),
     Default(SettledNodes, required=True),
     Default(GrantedTolerations, required=True),
+    Default(Extenders, required=True),
     Default(DefaultBinder),
 )
 

@@ -22,6 +22,7 @@ ANYWHERE = ""
 class Settings(Record, frozen=True, cache_hash=True):
     policies: tuple[Policy, ...]  # the strongest first
     partition: str
+    profile: str
     granted: tuple[Toleration, ...]  # tolerations that the pod lacks, and has by policy or for its own partition
     decision: Decision
 
@@ -57,7 +58,11 @@ class Resolver:
         partition = partition or (ANYWHERE if self.exempt(pod) else names.DEFAULT)
         declared = self._catalog.partitions.valid.get(partition) if partition != names.DEFAULT else None
         granted = _granted(pod.spec.tolerations, policies, declared.marking.taints if declared else ())
-        return shared(Settings(policies, partition, granted, Decision(v=1, partition=partition)))
+        default, named = self.config.default_profile, pod.spec.scheduler_name
+        own_profile = None if named in (default, names.DEFAULT_SCHEDULER) else named
+        fallback = named if named in self.config.profile_names else default
+        profile = _first(own_profile, (policy.profile for policy in policies)) or fallback
+        return shared(Settings(policies, partition, profile, granted, Decision(v=1, partition=partition)))
 
 
 def _first(own: str | None, offered: Iterable[str | None]) -> str | None:

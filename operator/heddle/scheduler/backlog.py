@@ -16,11 +16,11 @@ from typing import Any
 from heddle.framework.profile import Profile
 from heddle.framework.reasons import Change
 from heddle.framework.verdict import Verdict
+from heddle.model import names
+from heddle.model.effects import Advice
 from heddle.model.pod import Pod
 from heddle.policy.settings import Settings
 
-# A safety net, should a change that matters go unnoticed.
-RETRY_AFTER = 300.0
 # After a change has woken some lots, the same kind of change waits this long for each of them. A busy cluster
 # then spends a bounded share of its time on pods that keep failing.
 PAUSE_PER_LOT = 0.005
@@ -34,11 +34,20 @@ class Task:
     rank: tuple[Any, ...] = ()
     failures: int = 0
     lot: "Lot | None" = None
+    advice: Advice | None = None  # good for one attempt
+    alone: bool = False  # something outside Heddle has a say, so no other pod's verdict holds for it
 
     @property
     def likeness(self) -> Hashable:
         pod = self.pod
-        return self.settings, pod.spec, pod.requests, pod.labels, pod.namespace, pod.footprint, pod.volumes
+        own = (
+            (pod.uid, _own_annotations(pod)) if self.alone or any(volume.ephemeral for volume in pod.volumes) else None
+        )
+        return self.settings, pod.spec, pod.requests, pod.labels, pod.namespace, pod.footprint, pod.volumes, own
+
+
+def _own_annotations(pod: Pod) -> Hashable:
+    return frozenset(pair for pair in pod.annotations.items() if pair[0] != names.DECISION)
 
 
 @dataclass(slots=True, eq=False)
@@ -116,7 +125,7 @@ class Backlog:
                 return lot
         return None
 
-    def park(self, lot: Lot, verdict: Verdict, until: float) -> None:
+    def park(self, lot: Lot, verdict: Verdict, now: float) -> None:
         self._rouse(lot)
         if verdict != lot.verdict:
             self.unreported[lot] = None
@@ -125,7 +134,7 @@ class Backlog:
             self._sleepers[change][lot] = None
         if len(self._timers) > 2 * len(self._lots) + 64:
             self._timers = sorted(entry for entry in self._timers if entry[1] == entry[2].ticket)
-        heapq.heappush(self._timers, (until, lot.ticket, lot))
+        heapq.heappush(self._timers, (now + verdict.retry_after, lot.ticket, lot))
 
     def notice(self, change: Change) -> None:
         if self._sleepers[change]:

@@ -7,6 +7,7 @@
 A pod in flight is charged to its node, with no expiry: only the watch or a failure settles it.
 """
 
+import math
 import random
 from collections.abc import Mapping
 
@@ -16,11 +17,11 @@ from heddle.cluster.allocation import State
 from heddle.cluster.state import Cluster
 from heddle.framework import reasons
 from heddle.framework.profile import PluginError, Profile
-from heddle.framework.reasons import Change
+from heddle.framework.reasons import Change, Reason
 from heddle.framework.verdict import Verdict, refusal
 from heddle.model.pod import Pod
 from heddle.policy.settings import Resolver
-from heddle.scheduler.backlog import RETRY_AFTER, Backlog, Task
+from heddle.scheduler.backlog import Backlog, Lot, Task
 from heddle.scheduler.placement import Placement, Placer
 
 log = structlog.get_logger()
@@ -34,6 +35,7 @@ class Scheduler:
         self.backlog = Backlog()
         self.in_flight: dict[str, Placement] = {}
         self.outbox: list[list[Placement]] = []  # each list is bound together
+        self.to_consult: dict[Lot, None] = {}  # out of the backlog's order until the extenders have answered
         self._freed: set[int] = set()
 
     @property
@@ -45,19 +47,24 @@ class Scheduler:
         if placement := self.in_flight.get(pod.uid):
             placement.task.pod = pod
             return
-        task = Task(pod, self.resolver.resolve(pod), self.profiles[pod.spec.scheduler_name])
-        known = self.backlog.tasks.get(pod.uid)
+        task, known = self.task(pod), self.backlog.tasks.get(pod.uid)
         if known and known.likeness == task.likeness:
             known.pod = pod
             return
         self.backlog.remove(pod.uid)
-        task.rank = task.profile.rank(pod)
-        self.backlog.add(task, task.likeness)
+        try:
+            task.rank = task.profile.rank(pod)
+        except PluginError as error:
+            log.exception("plugin failed", pod=str(pod))
+            self.backlog.park(self.backlog.add(task, pod.uid), refusal(reasons.FAILED.of(str(error))), math.inf)
+        else:
+            self.backlog.add(task, task.likeness)
 
     def forget(self, uid: str) -> None:
         """The pod no longer waits. Its allocation is the caller's to settle."""
         self.backlog.remove(uid)
         self.in_flight.pop(uid, None)
+        self.placer.waiting.pop(uid, None)
 
     def withdraw(self, uid: str) -> None:
         """The pod is going away unbound."""
@@ -69,7 +76,7 @@ class Scheduler:
         """A resource or a namespace has changed, so any waiting pod's settings or verdict may have."""
         for task in list(self.backlog.tasks.values()):
             self.submit(task.pod)
-        for lot in list(self.backlog.parked()):
+        for lot in [lot for lot in self.backlog.parked() if lot.first.rank]:  # without one it cannot be ordered
             self.backlog.wake(lot)
 
     def freed(self, slot: int) -> None:
@@ -84,34 +91,70 @@ class Scheduler:
         lot = self.backlog.next(now)
         if lot is None:
             return False
-        task = lot.first
-        try:
-            outcome = self.placer.place(task, now)
-        except PluginError as error:
-            log.exception("plugin failed", pod=str(task.pod))
-            self._back_off(task, str(error), now)
-            return True
-        if isinstance(outcome, Verdict):
-            self.backlog.park(lot, outcome, now + RETRY_AFTER)
+        if self._needs_advice(lot.first.pod):
+            self.to_consult[lot] = None
         else:
-            self.backlog.remove(task.pod.uid)
-            self.in_flight[task.pod.uid] = outcome
-            self.outbox.append([outcome])
-            self.backlog.notice(Change.POD_CAME)
+            self._attempt(lot, now)
         return True
+
+    def next_to_consult(self) -> Lot | None:
+        """The caller gives each of the lot's tasks its advice, and then calls `consulted`."""
+        lot = next(iter(self.to_consult), None)
+        if lot:
+            del self.to_consult[lot]
+        return lot
+
+    def candidates(self, task: Task, now: float) -> list[str]:
+        """The nodes that pass the plugins, for the extenders to choose from."""
+        task.advice = None
+        try:
+            feasible = self.placer.feasible(task, self.placer.begin(task, now))
+        except PluginError:
+            return []  # the attempt that follows reports it
+        return (
+            [] if isinstance(feasible, Verdict) else [self.cluster.nodes.names[slot] for slot in feasible.nonzero()[0]]
+        )
+
+    def consulted(self, lot: Lot, now: float) -> None:
+        if lot.tasks and lot.first.advice:
+            self._attempt(lot, now)
 
     def current(self, placement: Placement) -> bool:
         """Whether the pod still waits to be bound by this placement."""
         return self.in_flight.get(placement.task.pod.uid) is placement
 
-    def failed(self, placement: Placement, message: str, now: float) -> None:
+    def failed(self, placement: Placement, reason: Reason, now: float) -> None:
         """The pod is known not to be bound."""
         if self.current(placement):
             self._release(placement)
-            self._back_off(placement.task, message, now)
+            self._back_off(placement.task, reason, now)
+
+    def task(self, pod: Pod) -> Task:
+        settings = self.resolver.resolve(pod)
+        profile = self.profiles.get(settings.profile) or self.profiles[pod.spec.scheduler_name]
+        return Task(pod, settings, profile, alone=profile.opaque or self._needs_advice(pod))
+
+    def _needs_advice(self, pod: Pod) -> bool:
+        return any(extender.wants(pod.requests) for extender in self.cluster.config.extenders)
+
+    def _attempt(self, lot: Lot, now: float) -> None:
+        task = lot.first
+        try:
+            outcome = self.placer.place(task, now)
+        except PluginError as error:
+            log.exception("plugin failed", pod=str(task.pod))
+            self._back_off(task, reasons.FAILED.of(str(error)), now)
+            return
+        if isinstance(outcome, Verdict):
+            self.backlog.park(lot, outcome, now)
+        else:
+            self.backlog.remove(task.pod.uid)
+            self.in_flight[task.pod.uid] = outcome
+            self.outbox.append([outcome])
+            self.backlog.notice(Change.POD_CAME)
 
     def _release(self, placement: Placement) -> None:
-        del self.in_flight[placement.task.pod.uid]
+        self.forget(placement.task.pod.uid)
         for error in placement.task.profile.give_up(placement.cycle, placement.node):
             log.error("plugin failed", pod=str(placement.task.pod), error=str(error))
         assert placement.allocation.state is State.ASSUMED
@@ -119,10 +162,10 @@ class Scheduler:
         self.cluster.tidy(placement.allocation.slot)
         self.freed(placement.allocation.slot)
 
-    def _back_off(self, failed: Task, message: str, now: float) -> None:
+    def _back_off(self, failed: Task, reason: Reason, now: float) -> None:
         """A fault says nothing about similar pods, so this one waits alone."""
-        pod, config = failed.pod, self.cluster.config
-        self.backlog.remove(pod.uid)
-        task = Task(pod, self.resolver.resolve(pod), failed.profile, failed.rank, failed.failures + 1)
+        config, task = self.cluster.config, self.task(failed.pod)
+        task.rank, task.failures = failed.rank, failed.failures + 1
         delay = min(config.pod_initial_backoff_seconds * 2 ** min(failed.failures, 16), config.pod_max_backoff_seconds)
-        self.backlog.park(self.backlog.add(task, pod.uid), refusal(reasons.FAILED.of(message)), now + delay)
+        self.backlog.remove(task.pod.uid)
+        self.backlog.park(self.backlog.add(task, task.pod.uid), refusal(reason._replace(retry_after=delay)), now)

@@ -1,0 +1,97 @@
+"""Puts pods to the extenders, one at a time as kube-scheduler does. Pods that need none pass by."""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+import aiohttp
+import msgspec
+import structlog
+
+from heddle.controllers.bell import Bell
+from heddle.engine.sources import Source
+from heddle.kube.client import ApiError, Client
+from heddle.kube.extenders import Extender
+from heddle.kube.watch import Watch
+from heddle.model.effects import Advice, ExtenderBinding
+from heddle.model.pod import Pod
+from heddle.model.resources import NODES, PODS
+from heddle.model.wire import Object, decoder
+from heddle.scheduler.scheduler import Scheduler
+
+log = structlog.get_logger()
+
+# Besides failing to answer, an extender can answer with JSON of any shape.
+_FAULTS = (ApiError, AttributeError, KeyError, TypeError, ValueError)
+_decode_object = decoder(Object)
+
+
+class _WholeNode(NamedTuple):
+    key: str
+    raw: msgspec.Raw
+
+
+class Consultant:
+    def __init__(self, client: Client, scheduler: Scheduler, decide: Bell) -> None:
+        self._client, self._scheduler, self._decide = client, scheduler, decide
+        self._nodes: dict[str, msgspec.Raw] = {}
+        self.bell = Bell()
+
+    async def run(self) -> None:
+        configs = self._scheduler.cluster.config.extenders
+        async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as group:
+            self._extenders = [Extender(config, session, self._nodes) for config in configs]
+            if not all(config.node_cache_capable for config in configs):
+                watch = Watch(self._client, self._whole_nodes())
+                group.create_task(watch.run())
+                await watch.listed.wait()
+            while True:
+                await self._consult_next()
+
+    async def bind(self, binding: ExtenderBinding) -> None:
+        await next(each for each in self._extenders if each.config.bind_verb).bind(binding)
+
+    async def _consult_next(self) -> None:
+        scheduler = self._scheduler
+        if not (lot := scheduler.next_to_consult()):
+            await self.bell.wait()
+            return
+        for task in list(lot.tasks.values()):
+            try:
+                task.advice = await self._ask(task.pod, scheduler.candidates(task, time.time()))
+            except _FAULTS as error:
+                log.warning("extender failed", pod=str(task.pod), error=str(error))
+                task.advice = Advice(frozenset(), failure=f"An extender failed: {error}")
+        scheduler.consulted(lot, time.time())
+        self._decide.ring()
+        await asyncio.sleep(0)
+
+    async def _ask(self, pod: Pod, names: list[str]) -> Advice:
+        advice = Advice(frozenset(names))
+        whole = await self._client.get(PODS.path(pod.name, pod.namespace)) if names else None
+        if whole is None:
+            return Advice(frozenset())
+        extenders = [each for each in self._extenders if each.config.wants(pod.requests)]
+        for extender in extenders:
+            try:
+                if names and extender.config.filter_verb:
+                    names = await extender.filter(whole, names, advice)
+            except _FAULTS as error:
+                if not extender.config.ignorable:
+                    raise
+                log.warning("extender ignored", pod=str(pod), error=str(error))
+        for extender in extenders:
+            try:
+                if len(names) > 1 and extender.config.prioritize_verb:
+                    await extender.prioritize(whole, names, advice)
+            except _FAULTS as error:
+                log.warning("extender's scores ignored", pod=str(pod), error=str(error))
+        return advice
+
+    def _whole_nodes(self) -> Source:
+        """The engine's records are too slim for an extender that keeps no nodes of its own."""
+
+        def decode(raw: bytes | msgspec.Raw) -> _WholeNode:
+            return _WholeNode(_decode_object(raw).key, msgspec.Raw(bytes(raw)))
+
+        return Source(NODES, decode, lambda node: self._nodes.update([node]), self._nodes.__delitem__, self._nodes)

@@ -1,0 +1,38 @@
+"""Applies what the HTTP extenders said about a pod. They are asked before its cycle, never during it."""
+
+import numpy as np
+
+from heddle.framework import Cycle, Effect, Plugin, Rejections, Scores, Slots, reasons
+from heddle.match.expr import one_of
+from heddle.model.effects import ExtenderBinding
+from heddle.model.node import NODE_NAME
+
+_NAMED_OBJECTIONS = 4  # in a message
+
+
+class Extenders(Plugin):
+    def filter(self, cycle: Cycle) -> Rejections:
+        if not (advice := cycle.advice):
+            return
+        nodes = cycle.cluster.nodes
+        objections: dict[tuple[str, bool], list[str]] = {}
+        for name, objection in advice.objections.items():
+            if objection not in objections and len(objections) >= _NAMED_OBJECTIONS:
+                objection = ("for other reasons", objection[1])
+            objections.setdefault(objection, []).append(name)
+        for (why, resolvable), names in objections.items():
+            reason = reasons.EXTENDER_OBJECTS._replace(preemptible=resolvable).of(why)
+            yield reason, nodes.evaluate(one_of(NODE_NAME, names))
+        yield reasons.NOT_PUT_TO_EXTENDER, ~nodes.evaluate(one_of(NODE_NAME, advice.asked))
+
+    def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
+        if not (cycle.advice and cycle.advice.scores):
+            return None
+        names, scores = cycle.cluster.nodes.names, cycle.advice.scores
+        return np.array([scores.get(names[slot], 0) for slot in nodes], np.float64)
+
+    def bind(self, cycle: Cycle, node: str) -> Effect | None:
+        for extender in cycle.cluster.config.extenders:
+            if extender.bind_verb and extender.wants(cycle.pod.requests):
+                return ExtenderBinding(cycle.pod, node)
+        return None

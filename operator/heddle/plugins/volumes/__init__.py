@@ -1,0 +1,1 @@
+"""The rules for pods with storage."""

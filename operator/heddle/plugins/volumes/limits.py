@@ -1,0 +1,78 @@
+"""A node can attach only so many volumes of each CSI driver."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from heddle.cluster.marks import ANY_VOLUME
+from heddle.cluster.state import Cluster
+from heddle.cluster.stores import Stores
+from heddle.framework import Cycle, Plugin, Pod, Rejections, Scores, reasons
+from heddle.model.storage import MIGRATED_PROVISIONERS, Attachment
+
+Attached = tuple[str, str]  # a driver, and its name for a volume
+
+
+def _node(attachment: Attachment) -> str:
+    return attachment.spec.node_name
+
+
+def _needed(pod: Pod, stores: Stores) -> Iterator[Attached]:
+    for volume in pod.volumes:
+        claim = stores.claims.get(pod.claim_key(volume))
+        if claim is None:
+            attached = volume.attachment()
+        elif persistent := stores.volumes.get(claim.spec.volume_name):
+            attached = persistent.spec.attachment()
+        elif storage_class := stores.storage_classes.get(claim.class_name):
+            attached = MIGRATED_PROVISIONERS.get(storage_class.provisioner, storage_class.provisioner), f":{claim.key}"
+        else:
+            continue
+        if attached:
+            yield attached
+
+
+def _lingering(node: str, stores: Stores) -> Iterator[Attached]:
+    """Volumes stay attached for a while after their pods have gone."""
+    for attachment in stores.attachments.grouped(_node).get(node, ()):
+        volume = stores.volumes.get(attachment.spec.source.persistent_volume_name)
+        if volume and volume.spec.csi:
+            yield attachment.spec.attacher, volume.spec.csi.volume_handle
+
+
+def _limits(cluster: Cluster, driver: str) -> Scores:
+    def build() -> Scores:
+        limits = np.full(cluster.nodes.size, np.inf)
+        for name, csi_node in cluster.stores.csi_nodes.items():
+            for each in csi_node.spec.drivers or ():
+                if each.name == driver and each.allocatable.count is not None and name in cluster.nodes.slots:
+                    limits[cluster.nodes.slots[name]] = each.allocatable.count
+        return limits
+
+    return cluster.nodes.cached((_limits, driver, cluster.stores.csi_nodes.version), build)
+
+
+def _attachments(cluster: Cluster) -> Scores:
+    def build() -> Scores:
+        by_node = cluster.stores.attachments.grouped(_node)
+        return np.array([len(by_node.get(name, ())) for name in cluster.nodes.names], np.float64)
+
+    return cluster.nodes.cached((_attachments, cluster.stores.attachments.version), build)
+
+
+class NodeVolumeLimits(Plugin):
+    def filter(self, cycle: Cycle) -> Rejections:
+        if not cycle.pod.volumes:
+            return
+        cluster, stores = cycle.cluster, cycle.cluster.stores
+        needed = set(_needed(cycle.pod, stores))
+        for driver in sorted({driver for driver, _ in needed}):
+            limits = _limits(cluster, driver)
+            # Only a node that may be near its limit has its volumes looked at one by one.
+            full = cluster.counts.marked(ANY_VOLUME) + _attachments(cluster) + len(needed) > limits
+            for slot in np.flatnonzero(full):
+                used = {each for resident in cluster.residents[slot].values() for each in _needed(resident.pod, stores)}
+                new = sum(each[0] == driver for each in needed - used)
+                held = sum(each[0] == driver for each in used.union(_lingering(cluster.nodes.names[slot], stores)))
+                full[slot] = new > 0 and held + new > limits[slot]
+            yield reasons.TOO_MANY_VOLUMES.of(driver), full

@@ -1,0 +1,99 @@
+"""Both schedulers get the same random clusters and pods, and must agree on every node's verdict and score."""
+
+import json
+import os
+import time
+
+import numpy as np
+import pytest
+
+from heddle.api.config import Config
+from heddle.engine import sources
+from heddle.engine.engine import Engine
+from heddle.framework.verdict import Verdict
+from heddle.model.pod import decode_pod
+from heddle.plugins.registry import DEFAULTS
+from heddle.sandbox import binaries
+from tests.builders import plural
+from tests.differential.generate import Generator
+from tests.differential.judge import Judge, Opinion, profiles
+
+CASES = int(os.environ.get("DIFFERENTIAL_CASES", "600"))
+PODS_PER_CLUSTER = 25
+HEDDLES_OWN = ["GpuPacking", "TimedToleration"]
+STOCK = [default.plugin for default in DEFAULTS if not default.required and default.plugin.name not in HEDDLES_OWN]
+
+
+class Heddle:
+    def __init__(self, objects, **disabled):
+        self.engine = Engine(Config.model_validate({"profiles": profiles(multiPoint=HEDDLES_OWN, **disabled)}))
+        feeds = {
+            source.resource.plural: source for source in [*sources.surroundings(self.engine), sources.pods(self.engine)]
+        }
+        for body in objects:
+            source = feeds[plural(body["kind"])]
+            source.put(source.decode(json.dumps(body).encode()))
+        self.engine.refresh(0)
+
+    def ask(self, body):
+        scheduler, names = self.engine.scheduler, self.engine.cluster.nodes.names
+        task = scheduler.task(decode_pod(json.dumps(body).encode()))
+        cycle = scheduler.placer.begin(task, 0)
+        feasible = scheduler.placer.feasible(task, cycle)
+        slots = [] if isinstance(feasible, Verdict) else np.flatnonzero(feasible)
+        scores = (
+            dict(zip((names[slot] for slot in slots), task.profile.scores(cycle, slots), strict=True))
+            if len(slots) > 1
+            else {}
+        )
+        opinion = Opinion.of((names[slot] for slot in slots), scores)
+        if scores:
+            assert opinion.behind[names[scheduler.placer.best(task, cycle, feasible)]] == 0
+        return opinion
+
+
+@pytest.fixture(scope="module")
+def cases():
+    """For each cluster: its objects, and each pod with kube-scheduler's opinion."""
+    found = []
+    with Judge.start(binaries.find()) as judge:
+        for seed in range(CASES // PODS_PER_CLUSTER):
+            generator = Generator(seed)
+            objects = judge.build(generator.cluster())
+            heddle, asked = Heddle(objects), []
+            for number in range(PODS_PER_CLUSTER):
+                probe = generator.probe(f"probe-{seed}-{number}")
+                stored, opinion = judge.ask(probe)
+                if heddle.ask(stored) != opinion:  # kube-scheduler's caches may have lagged; a real difference stays
+                    time.sleep(0.3)
+                    stored, opinion = judge.ask(
+                        probe | {"metadata": probe["metadata"] | {"name": f"again-{seed}-{number}"}}
+                    )
+                asked.append((stored, opinion))
+            found.append((objects, asked))
+    return found
+
+
+def differences(cases, **disabled):
+    for objects, asked in cases:
+        heddle = Heddle(objects, **disabled)
+        for body, theirs in asked:
+            if (ours := heddle.ask(body)) != theirs:
+                yield f"{body['metadata']['name']}: Heddle {ours}, kube-scheduler {theirs}, {json.dumps(body['spec'])}"
+
+
+def test_the_schedulers_agree(cases):
+    if found := list(differences(cases)):
+        pytest.fail("\n".join([f"{len(found)} differences:", *found[:10]]), pytrace=False)
+
+
+def test_the_cases_have_pods_that_fit_nowhere_on_one_node_and_on_several(cases):
+    sizes = [min(len(opinion.feasible), 2) for _, asked in cases for _, opinion in asked]
+    assert all(sizes.count(size) > CASES / 12 for size in range(3))
+
+
+@pytest.mark.parametrize(
+    ("point", "plugin"), [(point, each.name) for point in ("filter", "score") for each in STOCK if hasattr(each, point)]
+)
+def test_breaking_any_one_rule_is_noticed(cases, point, plugin):
+    assert any(differences(cases, **{point: [plugin]}))
