@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: help install demo test unit differential lint generate bench
+.PHONY: help install demo test unit differential fuzz lint generate bench
 
 help: ## List these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -25,6 +25,9 @@ unit: $(READY) ## Run the tests that need no cluster
 
 differential: $(READY) ## Compare 10,000 random cases with kube-scheduler
 	DIFFERENTIAL_CASES=10000 $(BIN)/pytest tests/differential
+
+fuzz: $(READY) ## Feed the constraint parser mangled text for ten minutes
+	$(BIN)/python -m tests.fuzz 600
 
 lint: $(READY) ## Check style, types, layers and generated files
 	$(BIN)/ruff check .

@@ -42,18 +42,23 @@ def main(names, runs, heddle_only):
         "Workload", "Pods/s", "Ratio", "First bind, s", "Peak MB", "CPU ms/pod", title="Heddle / kube-scheduler"
     )
     with Progress(console=console, refresh_per_second=1) as progress:
-        for name in names or BY_NAME:
-            results = list(
-                measure(folder, BY_NAME[name], SCHEDULERS[: 1 if heddle_only else 2], runs, progress).values()
+        plain = None
+        for workload in [BY_NAME[name] for name in names] or WORKLOADS:
+            schedulers = SCHEDULERS if workload.rival and not heddle_only else SCHEDULERS[:1]
+            ours, *theirs = results = measure(folder, workload, schedulers, runs, progress).values()
+            plain = ours if workload.name == "plain" else plain
+            ratio = (
+                f"{ours.rate / theirs[0].rate:.1f}x"
+                if theirs
+                else f"{ours.rate / plain.rate:.0%} of plain"
+                if plain
+                else ""
             )
-            columns = zip(*map(astuple, results), strict=True)
-            cells = [
+            rate, *rest = (
                 " / ".join(f"{value:.{digits}f}" for value in column)
-                for column, digits in zip(columns, (0, 1, 0, 2), strict=True)
-            ]
-            table.add_row(
-                name, cells[0], "" if heddle_only else f"{results[0].rate / results[1].rate:.1f}x", *cells[1:]
+                for column, digits in zip(zip(*map(astuple, results), strict=True), (0, 1, 0, 2), strict=True)
             )
+            table.add_row(workload.name, rate, ratio, *rest)
     console.print(table)
 
 

@@ -19,6 +19,8 @@ class Workload:
     others: Callable[[int], Iterable[dict]] = lambda nodes: ()
     """Makes whatever else is there at the start, given the number of nodes."""
     node: Callable[[int], dict] = lambda number: gpu_node(number)
+    rival: bool = True
+    """Whether kube-scheduler has the feature. If not, the ratio is to Heddle's own rate on `plain`."""
 
 
 def gpu_node(number):
@@ -39,10 +41,20 @@ anti_affinity = grouped(lambda group: {"affinity": apart(HOST, group=group)})
 affinity = grouped(lambda group: {"affinity": near(ZONE, group=group)})
 rack_spread = grouped(lambda group: {"topologySpreadConstraints": [spread(RACK, {"group": group})]})
 
+
+def tagged(number):
+    annotations = {
+        "heddle.dev/tags": "worker",
+        "heddle.dev/placement": "AND(CARDINALITY,NODE,worker,0,1:CARDINALITY,RACK,worker,0,7)",
+    }
+    return gpu_pod(number, {"heddle.dev/app": f"app-{number // GROUP}"}, annotations=annotations)
+
+
 WORKLOADS = [
     Workload("small", 500, 3000, gpu_pod),
     Workload("plain", 5000, 5000, gpu_pod),
     Workload("anti-affinity", 5000, 5000, anti_affinity),
     Workload("affinity", 5000, 5000, affinity),
     Workload("rack-spread", 5000, 5000, rack_spread),
+    Workload("cardinality", 5000, 5000, tagged, rival=False),
 ]

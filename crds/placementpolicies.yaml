@@ -248,6 +248,83 @@ spec:
                     rule: '!has(self.tolerationSeconds) || (has(self.effect) && self.effect == ''NoExecute'')'
                 maxItems: 32
                 type: array
+              app:
+                maxLength: 63
+                pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                type: string
+                description: Makes the selected pods of each namespace one application.
+              tags:
+                description: Allocation tags, which constraints count.
+                items:
+                  maxLength: 63
+                  pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                  type: string
+                maxItems: 32
+                type: array
+              placement:
+                maxLength: 4096
+                type: string
+                x-kubernetes-validations:
+                - message: 'not a constraint: the forms are IN,SCOPE,TAG  NOTIN,SCOPE,TAG  CARDINALITY,SCOPE,TAG,MIN,MAX  name=value  AND(a:b)  OR(a:b)  tag(3),CONSTRAINT;
+                    a SCOPE is NODE, RACK, ZONE or a label key with a prefix'
+                  rule: self.matches(r'(?i)^\s*([-\w./]+\s*\(\s*\d+\s*\)|([-\w./]+\s*\(\s*\d+\s*\)\s*,\s*)?((and|or)\s*\(\s*)*((not)?in\s*,\s*(node|rack|zone|[-\w.]+/[-\w./]+)(\s*,\s*[-\w./]+)+|cardinality\s*,\s*(node|rack|zone|[-\w.]+/[-\w./]+)(\s*,\s*[-\w./]+)+\s*,\s*\d+\s*,\s*\d+|[-\w./]+\s*!?=\s*[-\w./]+(\s*,\s*[-\w./]+)*|[-\w./]+\s*[<>]=?\s*[\d.]+)(\s*\))*)(\s*:\s*([-\w./]+\s*\(\s*\d+\s*\)|([-\w./]+\s*\(\s*\d+\s*\)\s*,\s*)?((and|or)\s*\(\s*)*((not)?in\s*,\s*(node|rack|zone|[-\w.]+/[-\w./]+)(\s*,\s*[-\w./]+)+|cardinality\s*,\s*(node|rack|zone|[-\w.]+/[-\w./]+)(\s*,\s*[-\w./]+)+\s*,\s*\d+\s*,\s*\d+|[-\w./]+\s*!?=\s*[-\w./]+(\s*,\s*[-\w./]+)*|[-\w./]+\s*[<>]=?\s*[\d.]+)(\s*\))*))*\s*$')
+                    && size(self.split('(')) == size(self.split(')'))
+                description: A hard constraint, such as AND(python!=3:NOTIN,NODE,db), or a whole spec with source tags.
+              prefer:
+                description: Soft constraints.
+                items:
+                  description: A soft constraint.
+                  properties:
+                    placement:
+                      description: Nodes on which this holds score higher.
+                      maxLength: 4096
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'not a constraint: the forms are IN,SCOPE,TAG  NOTIN,SCOPE,TAG  CARDINALITY,SCOPE,TAG,MIN,MAX  name=value  AND(a:b)  OR(a:b)  tag(3),CONSTRAINT;
+                          a SCOPE is NODE, RACK, ZONE or a label key with a prefix'
+                        rule: self.matches(r'(?i)^\s*([-\w./]+\s*\(\s*\d+\s*\)|([-\w./]+\s*\(\s*\d+\s*\)\s*,\s*)?((and|or)\s*\(\s*)*((not)?in\s*,\s*(node|rack|zone|[-\w.]+/[-\w./]+)(\s*,\s*[-\w./]+)+|cardinality\s*,\s*(node|rack|zone|[-\w.]+/[-\w./]+)(\s*,\s*[-\w./]+)+\s*,\s*\d+\s*,\s*\d+|[-\w./]+\s*!?=\s*[-\w./]+(\s*,\s*[-\w./]+)*|[-\w./]+\s*[<>]=?\s*[\d.]+)(\s*\))*)(\s*:\s*([-\w./]+\s*\(\s*\d+\s*\)|([-\w./]+\s*\(\s*\d+\s*\)\s*,\s*)?((and|or)\s*\(\s*)*((not)?in\s*,\s*(node|rack|zone|[-\w.]+/[-\w./]+)(\s*,\s*[-\w./]+)+|cardinality\s*,\s*(node|rack|zone|[-\w.]+/[-\w./]+)(\s*,\s*[-\w./]+)+\s*,\s*\d+\s*,\s*\d+|[-\w./]+\s*!?=\s*[-\w./]+(\s*,\s*[-\w./]+)*|[-\w./]+\s*[<>]=?\s*[\d.]+)(\s*\))*))*\s*$')
+                          && size(self.split('(')) == size(self.split(')'))
+                    weight:
+                      default: 50
+                      description: How much, compared with the pod's other preferences.
+                      maximum: 100
+                      minimum: 1
+                      type: integer
+                  required:
+                  - placement
+                  type: object
+                maxItems: 16
+                type: array
+              maxPer:
+                description: 'By node, rack, zone or node label key: at most this many of the application''s selected pods.'
+                maxProperties: 8
+                type: object
+                x-kubernetes-validations:
+                - message: each key must be node, rack, zone or a node label key with a prefix
+                  rule: self.all(scope, scope.matches(r'^([Nn][Oo][Dd][Ee]|[Rr][Aa][Cc][Kk]|[Zz][Oo][Nn][Ee]|[-a-z0-9.]+/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$'))
+                additionalProperties:
+                  maximum: 1000000
+                  minimum: 1
+                  type: integer
+              handler:
+                enum:
+                - Scheduler
+                - Processor
+                type: string
+                description: Scheduler, the default, places pods one by one. Processor places an application's waiting pods
+                  as one batch.
+                maxLength: 9
+              duringExecution:
+                enum:
+                - Ignore
+                - Evict
+                type: string
+                description: Evict moves a running pod once its partition or placement no longer holds. The default is Ignore.
+                maxLength: 6
+              enforced:
+                default: false
+                description: Its values beat all others, the pod's own included, and its constraints always hold.
+                type: boolean
             type: object
             x-kubernetes-validations:
             - message: a policy needs podSelector, namespaceSelector, namespaces or requestsAnyOf

@@ -183,3 +183,23 @@ def volume(name, of, size="1Gi", modes=("ReadWriteOnce",), reach=None, **spec):
 
 def mounts(*claims):
     return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
+
+
+def budget(name, allowed, **labels):
+    """For the core. On a real control plane the status is the controller's to write."""
+    head = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}}
+    return head | {
+        "spec": {"selector": select(labels), "maxUnavailable": allowed},
+        "status": {"disruptionsAllowed": allowed},
+    }
+
+
+def member(name, app, tags="", placement="", labels=None, **fields):
+    """A pod of an application."""
+    annotations = {"heddle.dev/tags": tags, "heddle.dev/placement": placement} | fields.pop("annotations", {})
+    return pod(
+        name,
+        {"heddle.dev/app": app} | (labels or {}),
+        annotations={key: value for key, value in annotations.items() if value},
+        **fields,
+    )

@@ -20,7 +20,7 @@ from tests.differential.judge import Judge, Opinion, profiles
 
 CASES = int(os.environ.get("DIFFERENTIAL_CASES", "600"))
 PODS_PER_CLUSTER = 25
-HEDDLES_OWN = ["GpuPacking", "TimedToleration"]
+HEDDLES_OWN = ["GpuPacking", "TimedToleration", "PlacementPreference"]
 STOCK = [default.plugin for default in DEFAULTS if not default.required and default.plugin.name not in HEDDLES_OWN]
 
 

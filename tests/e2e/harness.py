@@ -22,6 +22,9 @@ CLUSTER_SCOPED = {
 NAMESPACED = {
     "Pod": "v1",
     "PersistentVolumeClaim": "v1",
+    "PodDisruptionBudget": "policy/v1",
+    "Job": "batch/v1",
+    "StatefulSet": "apps/v1",
     "Event": "v1",
     "DaemonSet": "apps/v1",
     "Deployment": "apps/v1",

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from heddle.sandbox.nodes import fleet
-from tests.builders import PARTITION, ZONE, node, pod
+from tests.builders import PARTITION, RACK, ZONE, node, pod
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -59,3 +59,37 @@ def test_the_example_plugin(cluster, tmp_path, monkeypatch):
     cluster.create(pod("short", activeDeadlineSeconds=600), pod("long", activeDeadlineSeconds=7200), pod("endless"))
     cluster.start("--config", EXAMPLES / "plugin/config.yaml")
     assert cluster.wait_running(3) == {"short": "retires", "long": "stays", "endless": "stays"}
+
+
+def test_zookeeper_hbase_and_spark_by_one_spec(cluster, apply):
+    apply("yarn/hbase-policy.yaml", "yarn/hbase.yaml")
+    cluster.wait_running(15)
+    zk, hbase, spark = (list(cluster.running(name).values()) for name in ("zk", "hbase", "spark"))
+    zk_racks = {cluster.labels(where)[RACK] for where in zk}
+    assert (len(zk_racks), len(set(hbase))) == (3, 5)
+    assert {cluster.labels(where)[RACK] for where in hbase} <= zk_racks
+    assert set(spark) <= set(hbase)
+
+
+def test_spark_with_its_driver_on_cpus_and_its_executors_on_gpus(cluster, apply):
+    apply("quickstart/partition.yaml", "yarn/spark-policies.yaml", "yarn/spark.yaml")
+    assert sorted(cluster.wait_running(4, "executor").values()) == ["gpu-2", "gpu-2", "gpu-3", "gpu-3"]
+    assert all(where.startswith("cpu-") for where in cluster.wait_running(1, "driver").values())
+
+
+def test_a_pod_starts_when_the_agent_reports_its_attribute(cluster, apply):
+    apply("yarn/needs-cuda.yaml")
+    cluster.waiting("needs-cuda", "16 not satisfying cuda>=12.4")
+    agent = [sys.executable, "-m", "heddle", "agent", "--kubeconfig", cluster.plane.kubeconfig, "--node", "gpu-3"]
+    subprocess.run([*agent, "--script", EXAMPLES / "yarn/attributes.sh", "--once"], check=True)
+    assert cluster.wait_running(1) == {"needs-cuda": "gpu-3"}
+
+
+def test_a_case_that_only_the_processor_solves(cluster, apply):
+    apply("yarn/processor-policy.yaml", "yarn/processor.yaml")
+    assert cluster.wait_running(2) == {"flexible": "cpu-1", "picky": "gpu-1"}
+    cluster.kubectl("delete", "pods", "--all", "--force")
+    cluster.patch("PlacementPolicy", "pair", {"spec": {"handler": "Scheduler"}})
+    cluster.ready("PlacementPolicy", "pair")
+    apply("yarn/processor.yaml")
+    cluster.waiting("picky", "maxPer node: 1")

@@ -31,6 +31,9 @@ REFUSED = [
     (resource("PlacementPolicy", "a", {"partition": "gpu"}), "a policy needs"),
     (policy("a", podSelector=select()), "empty selector"),
     (policy("a", namespaces=[]), "namespaces"),
+    (policy("a", maxPer={"shelf": 2}), "maxPer"),
+    (policy("a", maxPer={"node": 0}), "maxPer"),
+    (policy("a", tags=["a,b"]), "tags"),
     (policy("a", tolerations=[{"key": "a", "tolerationSeconds": 5}]), "needs effect NoExecute"),
     (policy("a", tolerations=[{"effect": "NoSchedule"}]), "needs operator Exists"),
 ]
@@ -56,3 +59,9 @@ def test_kubectl_refuses_a_label_without_a_value_and_explains_the_fields(api):
     with pytest.raises(Exception, match="empty selector"):
         api.kubectl("apply", "-f", "-", stdin=manifest + " {matchLabels: {a: }}")
     assert "percentage" in api.kubectl("explain", "hpart.spec.size")
+
+
+@pytest.mark.parametrize("text", ["NEAR,NODE,web", "IN,SHELF,web", "AND(a=1:b=2", "a=", "web(x)", ""])
+def test_a_malformed_constraint_is_refused_at_apply(api, text):
+    with pytest.raises(RefusedError, match="not a constraint"):
+        api.call("POST", api.path("PlacementPolicy") + "?dryRun=All", policy("a", placement=text))

@@ -16,7 +16,7 @@ from heddle.model.wire import timestamp
 from tests.builders import namespace, plural, taints_of
 
 START = 1_800_000_000.0
-NAMESPACED = {"Pod", "DaemonSet", "PersistentVolumeClaim"}
+NAMESPACED = {"Pod", "DaemonSet", "PersistentVolumeClaim", "PodDisruptionBudget"}
 
 
 def merge(target, patch):
@@ -74,6 +74,10 @@ class World:
             self._drop(kind, name)
         return self.settle()
 
+    def finish_evictions(self):
+        """Evicted pods stay, terminating, until a test says so."""
+        return self.remove("Pod", *(name for name in self.evicted if ("Pod", name) in self.objects))
+
     def wait(self, seconds):
         self.now += seconds
         return self.settle()
@@ -102,7 +106,7 @@ class World:
         return {name: self.node_of(name) for name in pods if self.node_of(name)}
 
     def verdict(self, pod):
-        return self.engine.scheduler.backlog.tasks[self.objects["Pod", pod]["metadata"]["uid"]].lot.verdict
+        return self.engine.scheduler.backlog.tasks[self.objects["Pod", pod]["metadata"]["uid"]].shown
 
     def status(self, kind, name):
         """The status's fields, with those of its Ready condition."""
@@ -150,4 +154,10 @@ class World:
         if expulsion := self.engine.labeller.deadlines.pop(self.now, retry_after=1):
             self.evicted.append(expulsion.pod.name)
             self._drop("Pod", expulsion.pod.name)
-        return expulsion
+        outbox = self.engine.cluster.disruptions.outbox
+        pods = outbox.popleft().pods if outbox else ()
+        for pod in pods:
+            self.evicted.append(pod.name)
+            self.objects["Pod", pod.name]["metadata"]["deletionTimestamp"] = timestamp(self.now)
+            self._feed(self.objects["Pod", pod.name])
+        return expulsion or pods

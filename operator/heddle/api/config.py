@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from heddle.api.schema import Model, NodeName, Rule
+from heddle.api.schema import LabelKey, Model, NodeName, Rule
 from heddle.model import names
+from heddle.model.node import NODE_NAME
 from heddle.model.requests import Requests
 
 Percentage = Annotated[int, Field(ge=0, le=100)]
@@ -123,6 +124,20 @@ class ExtenderConfig(Model):
         return not self.managed_resources or any(requests.get(each.name) for each in self.managed_resources)
 
 
+class Scopes(Model):
+    rack: LabelKey = names.RACK
+    """The node label that RACK stands for."""
+
+    def key(self, scope: str) -> str:
+        """The node label whose values are a scope's domains."""
+        return {"NODE": NODE_NAME, "RACK": self.rack, "ZONE": names.ZONE}.get(scope, scope)
+
+
+class EvictionConfig(Model):
+    settle_seconds: Annotated[float, Field(ge=0)] = 300
+    """For how long a pod must be misplaced, without a break, before `duringExecution: Evict` moves it."""
+
+
 class Config(Model):
     api_version: Literal["kubescheduler.config.k8s.io/v1", "heddle.dev/v1alpha1"] | None = None
     """Optional."""
@@ -139,6 +154,8 @@ class Config(Model):
     """The wait after a pod's first failed bind or plugin error. It doubles with each further one."""
     pod_max_backoff_seconds: Annotated[float, Field(gt=0)] = 10
     """The longest such wait."""
+    scopes: Scopes = Scopes()
+    eviction: EvictionConfig = EvictionConfig()
     exempt_namespaces: list[str] = []
     """Namespaces that policies and limits leave alone, besides kube-system, Heddle's own and those labelled
     heddle.dev/exempt."""

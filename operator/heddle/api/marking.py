@@ -9,10 +9,11 @@ from pydantic import Field, field_validator
 from heddle.api.schema import LabelKey, LabelValue, Model, NodeName, Rule
 from heddle.api.selectors import Selector
 from heddle.match.expr import ALWAYS, Expr, all_of, any_of, one_of
+from heddle.model.names import REPORTED
 from heddle.model.node import NODE_NAME
 from heddle.model.taints import Taint
 
-_RESERVED = ("heddle.dev/", "node.heddle.dev/")
+_RESERVED = ("heddle.dev/", REPORTED)
 _RESERVED_MESSAGE = "keys under heddle.dev/ and node.heddle.dev/ are Heddle's own"
 
 

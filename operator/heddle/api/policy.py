@@ -5,10 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from heddle.api.schema import KEY_PATTERN, Int32, LabelKey, LabelValue, Model, NodeName, Rule, ShortName, Status, filled
+from heddle.api.constraints import ConstraintText, Limits, Preference, Tag
+from heddle.api.schema import Int32, LabelKey, LabelValue, Model, NodeName, Rule, ShortName, Status, filled
 from heddle.api.selectors import Namespaces, Selector, namespace_choices
+from heddle.match import language
 from heddle.match.expr import ALWAYS, Expr, Has, all_of, any_of
 from heddle.match.facts import REQUESTS
+from heddle.model.names import KEY_PATTERN
 from heddle.model.taints import Toleration
 
 
@@ -53,6 +56,15 @@ class Policy:
     partition: str | None
     profile: str | None
     tolerations: tuple[Toleration, ...]
+    app: str | None
+    tags: tuple[str, ...]
+    placement: language.Spec
+    prefer: tuple[tuple[language.Spec, int], ...]
+    max_per: tuple[tuple[str, int], ...]
+    handler: str | None
+    during_execution: str | None
+    enforced: bool
+    fault: str  # a constraint that cannot be read: the policy still selects its pods, and they wait
 
 
 class PlacementPolicySpec(Model):
@@ -74,6 +86,22 @@ class PlacementPolicySpec(Model):
     """The scheduler profile, for pods that name no other than the default."""
     tolerations: Annotated[list[TolerationSpec], Field(max_length=32)] = []
     """Added to the pods."""
+    app: Tag | None = None
+    """Makes the selected pods of each namespace one application."""
+    tags: Annotated[list[Tag], Field(max_length=32)] = []
+    """Allocation tags, which constraints count."""
+    placement: ConstraintText | None = None
+    """A hard constraint, such as AND(python!=3:NOTIN,NODE,db), or a whole spec with source tags."""
+    prefer: Annotated[list[Preference], Field(max_length=16)] = []
+    """Soft constraints."""
+    max_per: Limits = {}
+    """By node, rack, zone or node label key: at most this many of the application's selected pods."""
+    handler: Literal["Scheduler", "Processor"] | None = None
+    """Scheduler, the default, places pods one by one. Processor places an application's waiting pods as one batch."""
+    during_execution: Literal["Ignore", "Evict"] | None = None
+    """Evict moves a running pod once its partition or placement no longer holds. The default is Ignore."""
+    enforced: bool = False
+    """Its values beat all others, the pod's own included, and its constraints always hold."""
 
     rules = (
         Rule(
@@ -84,6 +112,15 @@ class PlacementPolicySpec(Model):
     )
 
     def compile(self, name: str) -> Policy:
+        faults = []
+
+        def parsed(field: str, text: str | None) -> language.Spec:
+            try:
+                return () if text is None else language.parse(text)
+            except language.ConstraintError as error:
+                faults.append(f"{field}: {error}")
+                return ()
+
         return Policy(
             name=name,
             selects=self._selects(),
@@ -91,6 +128,15 @@ class PlacementPolicySpec(Model):
             partition=self.partition,
             profile=self.profile,
             tolerations=tuple(Toleration(**toleration.model_dump()) for toleration in self.tolerations),
+            app=self.app,
+            tags=tuple(self.tags),
+            placement=parsed("placement", self.placement),
+            prefer=tuple((parsed("prefer", each.placement), each.weight) for each in self.prefer),
+            max_per=tuple((language.scope(scope) or scope, most) for scope, most in self.max_per.items()),
+            handler=self.handler,
+            during_execution=self.during_execution,
+            enforced=self.enforced,
+            fault="; ".join(faults),
         )
 
     def _selects(self) -> Expr:

@@ -7,17 +7,13 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
+from heddle.model.names import KEY_PATTERN, SUBDOMAIN, VALUE_PATTERN
 from heddle.model.wire import Json
-
-_SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
-_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-KEY_PATTERN = rf"^({_SUBDOMAIN}/)?{_WORD}$"
-VALUE_PATTERN = rf"^({_WORD})?$"
 
 LabelKey = Annotated[str, Field(max_length=317, pattern=KEY_PATTERN)]
 LabelValue = Annotated[str, Field(max_length=63, pattern=VALUE_PATTERN)]
-ShortName = Annotated[str, Field(max_length=63, pattern=f"^{_SUBDOMAIN}$")]
-NodeName = Annotated[str, Field(max_length=253, pattern=f"^{_SUBDOMAIN}$")]
+ShortName = Annotated[str, Field(max_length=63, pattern=f"^{SUBDOMAIN}$")]
+NodeName = Annotated[str, Field(max_length=253, pattern=f"^{SUBDOMAIN}$")]
 Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 LabelMap = Annotated[
     dict[LabelKey, LabelValue],

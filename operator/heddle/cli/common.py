@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from heddle.model.errors import PlainError
+
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,26 +24,17 @@ def printable(text: str) -> str:
 
 
 @contextlib.contextmanager
-def plain_errors(*kinds: type[Exception]) -> Iterator[None]:
-    """These errors explain themselves, so they end the command with their message and no traceback."""
+def plain_errors() -> Iterator[None]:
+    """Errors that explain themselves end the command with their message and no traceback."""
     try:
         yield
     except Exception as raised:
         error = raised
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
-        if isinstance(error, kinds):
+        if isinstance(error, PlainError | OSError):
             raise click.ClickException(printable(str(error))) from error
         raise
-
-
-def cluster_errors() -> contextlib.AbstractContextManager[None]:
-    from heddle.controllers.declarations import NotInstalledError
-    from heddle.kube.client import ApiError
-    from heddle.kube.credentials import NoClusterError
-    from heddle.kube.lease import LeaseLostError
-
-    return plain_errors(ApiError, LeaseLostError, NoClusterError, NotInstalledError, OSError)
 
 
 def serve(main: Coroutine[Any, Any, None]) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from heddle.cli.common import cluster_errors, connection, serve
+from heddle.cli.common import connection, plain_errors, serve
 
 if TYPE_CHECKING:
     from heddle.engine.engine import Engine
@@ -53,7 +53,7 @@ def run(
     """
     from yarl import URL
 
-    from heddle.controllers import logs
+    from heddle.cli import logs
     from heddle.controllers.operator import Operator
     from heddle.kube.client import Client
     from heddle.kube.credentials import Credentials
@@ -71,5 +71,5 @@ def run(
         async with Client(Credentials(kubeconfig, context)) as client:
             await Operator(client, engine, webhook_url=url, elect=not no_leader_elect).run()
 
-    with cluster_errors():
+    with plain_errors():
         serve(operate())

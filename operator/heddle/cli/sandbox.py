@@ -30,16 +30,16 @@ def sandbox(cpu_nodes: int, gpu_nodes: int, gpus: int, no_taint_eviction: bool, 
     Example:
       heddle sandbox --gpu-nodes 16
     """
-    from heddle.controllers import logs
+    from heddle.cli import logs
     from heddle.sandbox import cluster
-    from heddle.sandbox.binaries import SandboxError, find
+    from heddle.sandbox.binaries import find
     from heddle.sandbox.nodes import fleet
 
     logs.configure("warning")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with (
-        plain_errors(SandboxError),
+        plain_errors(),
         contextlib.suppress(KeyboardInterrupt),
         cluster.sandbox(
             find(binaries), fleet(cpu_nodes, gpu_nodes, gpus), taint_eviction=not no_taint_eviction

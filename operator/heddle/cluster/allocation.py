@@ -22,6 +22,12 @@ class Allocation(PodFacts, gc=False, eq=False):
     def held(self) -> bool:
         return self.state is State.HELD
 
+    @property
+    def dearness(self) -> tuple[bool, int, float, str]:
+        """The pod that is cheapest to lose sorts first: workers before drivers, then by priority, then the newest."""
+        pod = self.pod
+        return pod.driver, pod.spec.priority, -pod.bound_at, pod.name
+
 
 class Ledger(Protocol):
     def charge(self, allocation: Allocation, sign: int) -> None:

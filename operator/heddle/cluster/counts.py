@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from heddle.cluster.allocation import Allocation
 from heddle.cluster.arrays import Recent
 from heddle.cluster.marks import marks_of
-from heddle.match.expr import Expr, In, anchors
+from heddle.match.expr import Expr, In, anchors, disjuncts
 from heddle.match.facts import NAMESPACE_LABEL
 from heddle.match.index import Index
 from heddle.match.terms import Term
@@ -52,6 +52,8 @@ class Counts:
 
     def select(self, expr: Expr) -> list[Allocation]:
         """The allocations for which an expression holds."""
+        if len(branches := disjuncts(expr)) != 1:
+            return list({allocation: None for branch in branches for allocation in self.select(branch)})
         choices = [self._posted(anchor) for anchor in anchors(expr)]
         fewest = min(choices, key=lambda groups: sum(map(len, groups)), default=[self._allocations.values()])
         return [allocation for group in fewest for allocation in group if expr.holds(allocation)]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from heddle.cluster.arrays import Mask, Recent, grown
-from heddle.match.expr import And, Expr, In, Leaf, Not, Or
+from heddle.match.expr import And, Count, Expr, In, Leaf, Not, Or
 from heddle.model.node import Node
 
 V = TypeVar("V", bound=Hashable)
@@ -116,25 +116,27 @@ class Nodes:
         """The nodes for which an expression over their labels holds."""
         return self.cached(expr, lambda: self.evaluate(expr))
 
-    def evaluate(self, expr: Expr) -> Mask:
-        """The same as `mask`, for an expression that is unlikely to come again."""
+    def evaluate(self, expr: Expr, counted: Callable[[Count], Mask] | None = None) -> Mask:
+        """The same as `mask`, for an expression that is unlikely to come again, or that counts pods."""
         match expr:
             case And(parts):
                 mask = self.present
                 for part in parts:
-                    mask = mask & self.evaluate(part)
+                    mask = mask & self.evaluate(part, counted)
                 return mask
             case Or(parts):
                 mask = np.zeros(self.size, np.bool_)
                 for part in parts:
-                    mask |= self.evaluate(part)
+                    mask |= self.evaluate(part, counted)
                 return mask
             case Not(part):
-                return ~self.evaluate(part)
+                return ~self.evaluate(part, counted)
             case In(key, values):
                 return self.label(key).among(values)
             case Leaf(key):
                 return self.label(key).map(expr.accepts)
+            case Count() if counted:
+                return counted(expr)
         raise TypeError(expr)
 
     def _grow(self) -> None:

@@ -8,6 +8,7 @@ from heddle.api.catalog import Catalog
 from heddle.api.config import Config
 from heddle.cluster.allocation import Allocation, Ledger, State
 from heddle.cluster.counts import Counts
+from heddle.cluster.disruptions import Disruptions
 from heddle.cluster.images import Images
 from heddle.cluster.nodes import Nodes
 from heddle.cluster.resources import Resources
@@ -30,6 +31,7 @@ class Cluster:
         self.counts = Counts(self.allocations)
         self.images = Images()
         self.stores = Stores()
+        self.disruptions = Disruptions(self.stores.disruption_budgets)
         self._ledgers: tuple[Ledger, ...] = (self.resources, self.counts)
         self._journal: list[tuple[Allocation, int]] = []
         self._open_transactions = 0

@@ -45,3 +45,4 @@ class Stores:
         self.replica_sets = Store[workloads.Selects]()
         self.stateful_sets = Store[workloads.Selects]()
         self.daemon_sets = Store[workloads.DaemonSet]()
+        self.disruption_budgets = Store[workloads.DisruptionBudget]()

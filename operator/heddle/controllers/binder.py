@@ -12,10 +12,11 @@ from heddle.framework import reasons
 from heddle.framework.permit import RejectedError
 from heddle.framework.profile import PluginError
 from heddle.kube.client import ApiError, Client
-from heddle.kube.events import Event, Events, Subject
+from heddle.kube.events import Events
 from heddle.model import names
 from heddle.model.decision import encode_decision
 from heddle.model.effects import Binding, Effect, ExtenderBinding, Patch, Until
+from heddle.model.events import Event, Subject
 from heddle.model.resources import PODS
 from heddle.scheduler.placement import Placement
 from heddle.scheduler.scheduler import Scheduler

@@ -12,8 +12,9 @@ import structlog
 from heddle.framework import reasons
 from heddle.framework.verdict import Verdict
 from heddle.kube.client import ApiError, Client
-from heddle.kube.events import Event, Events, Subject
+from heddle.kube.events import Events
 from heddle.model.effects import Patch
+from heddle.model.events import Event, Subject
 from heddle.model.pod import Pod
 from heddle.model.resources import PODS
 from heddle.model.wire import Json, timestamp
@@ -57,7 +58,7 @@ class Conditions:
 
     def _outdated(self, uid: str) -> tuple[Pod, Verdict] | None:
         task = self._backlog.tasks.get(uid)
-        verdict = task.lot.verdict if task and task.lot else None
+        verdict = task.shown if task else None
         if not (task and verdict) or verdict.condition == reasons.GATED.condition:  # the API server says that itself
             return None
         shown = task.pod.unscheduled

@@ -56,7 +56,7 @@ class Consultant:
         if not (lot := scheduler.next_to_consult()):
             await self.bell.wait()
             return
-        for task in list(lot.tasks.values()):
+        for task in [task for task in lot.tasks.values() if task.alone]:
             try:
                 task.advice = await self._ask(task.pod, scheduler.candidates(task, time.time()))
             except _FAULTS as error:

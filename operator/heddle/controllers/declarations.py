@@ -17,6 +17,7 @@ from heddle.api.kinds import KINDS, Kind
 from heddle.controllers.bell import Bell
 from heddle.kube.client import ApiError, Client
 from heddle.model import names
+from heddle.model.errors import PlainError
 from heddle.model.wire import Json
 
 log = structlog.get_logger()
@@ -25,7 +26,7 @@ RELIST_EVERY = 30.0
 _GATHER = 0.05  # `kubectl apply` sends its objects in a quick run
 
 
-class NotInstalledError(Exception):
+class NotInstalledError(PlainError):
     pass
 
 

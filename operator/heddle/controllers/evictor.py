@@ -1,16 +1,18 @@
-"""Removes pods from nodes."""
+"""Removes pods from nodes: by a plain delete under NoExecute, and otherwise through the Eviction API."""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 
 import structlog
 
 from heddle.controllers.bell import Bell
 from heddle.engine.engine import Engine
 from heddle.kube.client import ApiError, Client
-from heddle.kube.events import Event, Events, Subject
-from heddle.model.effects import Expulsion, Patch
+from heddle.kube.events import Events
+from heddle.model.effects import Eviction, Expulsion, Patch
+from heddle.model.events import Event, Subject
+from heddle.model.pod import Pod
 from heddle.model.resources import PODS
 from heddle.model.wire import timestamp
 
@@ -30,16 +32,46 @@ class Evictor:
         async with asyncio.TaskGroup() as group:
             while True:
                 await self._slots.acquire()
-                while not (expulsion := self._next()):
+                while not (job := self._next()):
                     await self.bell.wait(0.2 if self._stale() else self._engine.labeller.deadlines.due - time.time())
-                group.create_task(self._expel(expulsion)).add_done_callback(lambda _: self._slots.release())
+                group.create_task(job).add_done_callback(lambda _: self._slots.release())
 
-    def _next(self) -> Expulsion | None:
-        deadlines, now = self._engine.labeller.deadlines, time.time()
-        if self._stale() or deadlines.due > now:
-            return None
-        self._engine.refresh(now)  # the taint may have just been withdrawn
-        return deadlines.pop(now, RETRY_AFTER)
+    def _next(self) -> Coroutine[None, None, None] | None:
+        deadlines, outbox, now = self._engine.labeller.deadlines, self._engine.cluster.disruptions.outbox, time.time()
+        if not self._stale() and deadlines.due <= now:
+            self._engine.refresh(now)  # the taint may have just been withdrawn
+            if expulsion := deadlines.pop(now, RETRY_AFTER):
+                return self._expel(expulsion)
+        return self._evict(outbox.popleft()) if outbox else None
+
+    async def _evict(self, eviction: Eviction) -> None:
+        refusal = ""
+        for pod in eviction.pods:
+            refusal = refusal or ("Heddle's view of the cluster is stale" if self._stale() else await self._ask(pod))
+            if refusal:
+                self._engine.eviction_refused(pod, refusal, time.time())
+            else:
+                self._tell(pod, eviction.reason, eviction.message)
+
+    async def _ask(self, pod: Pod) -> str:
+        """Returns why not, if the pod stays."""
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        try:
+            await self._client.request("POST", PODS.path(pod.name, pod.namespace, "eviction"), body, tries=1)
+        except ApiError as error:
+            if error.status != 404:
+                log.info("eviction refused", pod=str(pod), error=str(error))
+                return str(error)
+        return ""
+
+    def _tell(self, pod: Pod, reason: str, message: str) -> None:
+        log.info("evicted", pod=str(pod), cause=message)
+        self._events.emit(Event(Subject.pod(pod), reason, "Evicting", message, warning=True))
 
     async def _expel(self, expulsion: Expulsion) -> None:
         """A plain delete, as Kubernetes' own taint controller does it: NoExecute overrides disruption budgets."""
@@ -62,5 +94,4 @@ class Evictor:
             if error.status not in (404, 409, 422):  # those say that the pod is gone, or is another by the same name
                 log.warning("cannot delete a pod", pod=str(pod), error=str(error))
             return
-        log.info("evicted", pod=str(pod), cause=expulsion.message)
-        self._events.emit(Event(Subject.pod(pod), "TaintEviction", "Evicting", expulsion.message, warning=True))
+        self._tell(pod, "TaintEviction", expulsion.message)

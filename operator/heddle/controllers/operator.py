@@ -103,7 +103,7 @@ class Operator:
                 self._consultant.bell.ring()
             if engine.labeller.to_write:
                 self._node_writer.bell.ring()
-            if engine.labeller.deadlines.pending:
+            if engine.labeller.deadlines.pending or engine.cluster.disruptions.outbox:
                 self._evictor.bell.ring()
             await self._bell.wait(engine.due - time.time() if binder.has_room else SLICE)
 

@@ -6,6 +6,7 @@ from heddle.api import kinds
 from heddle.api.config import Config
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.state import Cluster
+from heddle.engine.enforcer import Enforcer
 from heddle.engine.labeller import Labeller
 from heddle.engine.profiles import build_profiles
 from heddle.framework.reasons import Change
@@ -14,7 +15,6 @@ from heddle.model.decision import Decision, decode_decision
 from heddle.model.node import Node
 from heddle.model.pod import Pod
 from heddle.model.wire import Json, Labels
-from heddle.policy.settings import UNDECIDED
 from heddle.scheduler.scheduler import Scheduler
 
 
@@ -24,24 +24,30 @@ class Engine:
         self.catalog = self.cluster.catalog
         self.scheduler = Scheduler(self.cluster, build_profiles(config), random.Random(seed))
         self.labeller = Labeller(self.cluster, lambda: self.scheduler.backlog.notice(Change.NODE))
+        self.enforcer = Enforcer(self.scheduler, self.labeller.planner.blast, self.labeller.planner.partition_of)
         self.pods: dict[str, Pod] = {}
         self.nodes: dict[str, Node] = {}
         self.revision = 0  # grows with every change that a status may show
         self._reload = False
+        self._basis = self.scheduler.resolver.basis()
 
     @property
     def due(self) -> float:
         """When `step` next has something to do."""
-        return 0.0 if self._reload else min(self.labeller.due, self.scheduler.due)
+        return 0.0 if self._reload else min(self.labeller.due, self.scheduler.due, self.enforcer.due)
 
     def refresh(self, now: float) -> None:
         """Bring all that is derived up to date. Call it only once every list is complete."""
         if self._reload:
             self._reload = False
             self.scheduler.reload()
+            self._observe_again()
+            self.enforcer.due = 0.0
         if self.labeller.due <= now:
             self.labeller.review(now)
             self.revision += 1
+        if self.enforcer.due <= now:
+            self.enforcer.review(now)
 
     def step(self, now: float) -> bool:
         """Decide on one waiting pod. Returns whether there was one."""
@@ -102,16 +108,37 @@ class Engine:
         self.revision += 1
         self.scheduler.withdraw(uid)
         self.labeller.deadlines.forget(uid)
+        self.cluster.disruptions.settled(uid)
         if allocation := self.cluster.allocations.get(uid):
             self.cluster.remove(allocation)
             self.cluster.tidy(allocation.slot)
             self.scheduler.freed(allocation.slot)
 
+    def eviction_refused(self, pod: Pod, why: str, now: float) -> None:
+        self.cluster.disruptions.refused(pod, why, now)
+        self.revision += 1
+
+    def _observe_again(self) -> None:
+        """What stands in for a decision follows the resources, so that a restart would come to the same."""
+        basis = self.scheduler.resolver.basis()
+        if basis != self._basis:
+            self._basis = basis
+            for allocation in list(self.cluster.allocations.values()):
+                pod = allocation.pod
+                if (
+                    pod.node
+                    and not _stored_decision(pod)
+                    and self.scheduler.resolver.observe(pod) != allocation.decision
+                ):
+                    self._put_bound(pod)
+
     def _put_bound(self, pod: Pod) -> None:
         cluster = self.cluster
         self.scheduler.forget(pod.uid)
         slot = cluster.slot(pod.node)
-        decision = (names.DECISION in pod.annotations and decode_decision(pod.annotations[names.DECISION])) or UNDECIDED
+        decision = _stored_decision(pod) or self.scheduler.resolver.observe(pod)
+        if pod.deleting:
+            cluster.disruptions.settled(pod.uid)
         before = cluster.allocations.get(pod.uid)
         if before and _charged_alike(before, pod, slot, decision):
             before.pod, before.state = pod, State.BOUND
@@ -124,6 +151,10 @@ class Engine:
                 cluster.tidy(before.slot)
             self.scheduler.backlog.notice(Change.POD_CAME)
         self.labeller.watch_deadline(pod)
+
+
+def _stored_decision(pod: Pod) -> Decision | None:
+    return decode_decision(pod.annotations[names.DECISION]) if names.DECISION in pod.annotations else None
 
 
 def _charged_alike(allocation: Allocation, pod: Pod, slot: int, decision: Decision) -> bool:

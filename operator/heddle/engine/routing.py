@@ -24,7 +24,8 @@ def route(pod: Pod, user: str, resolver: Resolver) -> list[Json]:
     if resolver.exempt_namespace(pod.namespace) or from_daemon_set(pod, user):
         return []
     settings = resolver.resolve(pod)
-    if not (settings.policies or any(label in pod.labels for label in names.ROUTING_LABELS)):
+    asks = pod.labels.keys() & names.ROUTING_LABELS or pod.annotations.keys() & names.ROUTING_ANNOTATIONS
+    if not (settings.policies or asks):
         return []
     # Under a name that Heddle does not answer to, nobody would tell the pod that its profile is missing.
     name = settings.profile if settings.profile in resolver.config.profile_names else resolver.config.default_profile

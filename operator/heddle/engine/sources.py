@@ -65,6 +65,7 @@ def surroundings(engine: Engine) -> list[Source]:
         _stored(resources.REPLICATION_CONTROLLERS, workloads.SelectsByMap, stores.replication_controllers),
         _stored(resources.REPLICA_SETS, workloads.Selects, stores.replica_sets),
         _stored(resources.STATEFUL_SETS, workloads.Selects, stores.stateful_sets),
+        _stored(resources.DISRUPTION_BUDGETS, workloads.DisruptionBudget, stores.disruption_budgets),
         _stored(resources.CLAIMS, storage.Claim, stores.claims, storage_changed),
         _stored(resources.VOLUMES, storage.PersistentVolume, stores.volumes, storage_changed),
         _stored(resources.STORAGE_CLASSES, storage.StorageClass, stores.storage_classes, storage_changed),

@@ -120,6 +120,8 @@ class Statuses:
     def _policy(self, policy: Policy) -> Report:
         counts = self._pods.get(policy, Counter())
         fields = {key: counts[key] for key in ("pods", "waiting", "unrouted")}
+        if policy.fault:
+            return fields, Problem("InvalidConstraint", f"{policy.fault}. Its pods wait.")
         if policy.partition not in (None, names.DEFAULT, *self._engine.catalog.partitions.declared):
             return fields, Problem(
                 "PartitionNotFound", f'Partition "{policy.partition}" does not exist: its pods wait.'

@@ -35,6 +35,8 @@ MAX_ENTRIES = 8
 MAX_ALTERNATIVES = 32
 MAX_EXPRESSION = 50_000
 
+_ANNOTATION = ":annotation:"
+_ASKS = (*map(Has, names.ROUTING_LABELS), *(Has(_ANNOTATION + key) for key in names.ROUTING_ANNOTATIONS))
 _ROUTABLE = (
     f"object.spec.?schedulerName.orValue('') == '{names.DEFAULT_SCHEDULER}' && object.spec.?nodeName.orValue('') == '' "
     f"&& request.userInfo.username != '{DAEMON_SET_CONTROLLER}' "
@@ -45,7 +47,7 @@ _ROUTABLE = (
 
 def entries(policies: Iterable[Policy], exempt: tuple[str, ...]) -> list[Json]:
     """Namespace labels are out of reach of CEL here, so each namespace selector takes an entry of its own."""
-    groups: dict[Expr, list[Expr]] = {ALWAYS: [Has(label) for label in names.ROUTING_LABELS]}
+    groups: dict[Expr, list[Expr]] = {ALWAYS: list(_ASKS)}
     for policy in policies:
         for branch in disjuncts(policy.selects):
             on_namespace = [part for part in conjuncts(branch) if _tests_namespace_labels(part)]
@@ -129,6 +131,8 @@ def _cel(expr: Expr) -> str:
             asks = f".?resources.?requests[?{json.dumps(key.removeprefix(REQUESTS))}].hasValue()"
             containers = "(object.spec.containers + object.spec.?initContainers.orValue([]))"
             return f"({containers}.exists(c, c{asks}) || object.spec{asks})"
+        case Has(key) if key.startswith(_ANNOTATION):
+            return f"object.metadata.?annotations[?{json.dumps(key.removeprefix(_ANNOTATION))}].hasValue()"
         case Has(key):
             return f"object.metadata.?labels[?{json.dumps(key)}].hasValue()"
     raise TypeError(expr)

@@ -8,8 +8,7 @@ import numpy as np
 
 from heddle.cluster.arrays import Mask
 from heddle.framework.reasons import UNSCHEDULABLE, Change, Reason
-
-MAX_MESSAGE = 1024  # what an Event can hold
+from heddle.model.events import MAX_NOTE
 
 
 class Rejection(NamedTuple):
@@ -28,7 +27,7 @@ class Verdict(NamedTuple):
 
 
 def refusal(reason: Reason) -> Verdict:
-    return Verdict(reason.condition, reason.text[:MAX_MESSAGE], frozenset(reason.wakes), reason.retry_after)
+    return Verdict(reason.condition, reason.text[:MAX_NOTE], frozenset(reason.wakes), reason.retry_after)
 
 
 def funnel(rejections: list[Rejection], present: Mask) -> Iterator[Rejection]:
@@ -48,7 +47,7 @@ def diagnose(rejections: list[Rejection], present: Mask) -> Verdict:
     causes = ", ".join(f"{count} {reason.text}" for reason, count in losses) or "the cluster has none"
     return Verdict(
         next((reason.condition for reason, _ in losses if reason.condition != UNSCHEDULABLE), UNSCHEDULABLE),
-        f"0/{np.count_nonzero(present)} nodes are available: {causes}."[:MAX_MESSAGE],
+        f"0/{np.count_nonzero(present)} nodes are available: {causes}."[:MAX_NOTE],
         frozenset({Change.NODE}.union(*(reason.wakes for reason, _ in losses))),
         min((reason.retry_after for reason, _ in losses), default=Reason("").retry_after),
     )

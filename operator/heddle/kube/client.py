@@ -11,6 +11,7 @@ from yarl import URL
 
 from heddle.kube.credentials import Credentials
 from heddle.model.effects import Patch, Post
+from heddle.model.errors import PlainError
 from heddle.model.resources import Resource
 from heddle.model.wire import Json
 
@@ -20,7 +21,7 @@ _THROTTLED_TRIES = 8
 _JSON = {"Content-Type": "application/json"}
 
 
-class ApiError(Exception):
+class ApiError(PlainError):
     """`status` is 0 when no answer came."""
 
     def __init__(self, status: int, message: str) -> None:

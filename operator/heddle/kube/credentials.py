@@ -10,11 +10,13 @@ from typing import Any
 import aiohttp
 from kubernetes import client, config
 
+from heddle.model.errors import PlainError
+
 _TOKEN_LIFE = 30.0  # how long a token is used before asking whether it has been rotated
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-class NoClusterError(Exception):
+class NoClusterError(PlainError):
     pass
 
 

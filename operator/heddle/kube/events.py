@@ -1,63 +1,22 @@
 """Kubernetes Events. They wait behind bindings, and a repeat is dropped."""
 
 import asyncio
-import secrets
 import socket
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
 
 import structlog
 
 from heddle.cluster.arrays import Recent
-from heddle.framework.verdict import MAX_MESSAGE
 from heddle.kube.client import ApiError, Client
-from heddle.model.effects import Post
-from heddle.model.pod import Pod
-from heddle.model.resources import EVENTS
-from heddle.model.wire import Json, timestamp
+from heddle.model.events import Event
 
 log = structlog.get_logger()
 
 BACKLOG = 200_000  # past this the oldest are lost
 REPEAT_AFTER = 600.0
 _WRITERS = 8
-
-
-class Subject(NamedTuple):
-    kind: str
-    name: str
-    uid: str
-    namespace: str = ""
-
-    @classmethod
-    def pod(cls, pod: Pod) -> "Subject":
-        return cls("Pod", pod.name, pod.uid, pod.namespace)
-
-
-class Event(NamedTuple):
-    subject: Subject
-    reason: str
-    action: str
-    note: str
-    warning: bool = False
-
-
-def event_write(event: Event, at: float) -> Post:
-    subject = event.subject
-    body: Json = {
-        "metadata": {"name": f"{subject.name[:200].rstrip('.-')}.{secrets.token_hex(8)}"},
-        "regarding": {"apiVersion": "v1", **subject._asdict()},
-        "type": "Warning" if event.warning else "Normal",
-        "reason": event.reason,
-        "action": event.action,
-        "note": event.note.encode()[:MAX_MESSAGE].decode(errors="ignore"),
-        "eventTime": timestamp(at, "microseconds"),
-        "reportingController": "heddle",
-        "reportingInstance": socket.gethostname()[:128],
-    }
-    return Post(EVENTS.path(namespace=subject.namespace or "default"), body)
 
 
 class Events:
@@ -93,7 +52,7 @@ class Events:
                 continue
             event, at = self._queue.popleft()
             try:
-                await self._client.send(event_write(event, at))
+                await self._client.send(event.write(at, socket.gethostname()))
             except ApiError as error:
                 if error.undecided:
                     self._queue.append((event, at))

@@ -12,6 +12,7 @@ import msgspec
 import structlog
 
 from heddle.kube.client import ApiError, Client
+from heddle.model.errors import PlainError
 from heddle.model.resources import LEASES
 from heddle.model.wire import Json, timestamp
 
@@ -22,7 +23,7 @@ NAMESPACE, NAME = "kube-system", "heddle"
 DURATION, RENEW_DEADLINE, RENEW_EVERY, POLL_EVERY = 15, 10.0, 2.0, 0.5
 
 
-class LeaseLostError(Exception):
+class LeaseLostError(PlainError):
     pass
 
 

@@ -63,6 +63,25 @@ class CompareInteger(Leaf, frozen=True):
         return number is not None and COMPARISONS[self.sign](number, self.bound)
 
 
+def version(text: str | None) -> tuple[int, ...] | None:
+    """An integer or a dotted version, as numbers to compare. Trailing zeros make no difference."""
+    if text is None or not re.fullmatch(r"[0-9]{1,63}(\.[0-9]{1,63})*", text):
+        return None
+    numbers = list(map(int, text.split(".")))
+    while numbers and not numbers[-1]:
+        numbers.pop()
+    return tuple(numbers)
+
+
+class CompareVersion(Leaf, frozen=True):
+    sign: str
+    bound: str
+
+    def accepts(self, value: str | None) -> bool:
+        numbers = version(value)
+        return numbers is not None and COMPARISONS[self.sign](numbers, version(self.bound))
+
+
 class Not(Expr, frozen=True):
     part: Expr
 
@@ -86,6 +105,17 @@ class Or(Expr, frozen=True):
 
 ALWAYS = And(())
 NEVER = Or(())
+
+
+class Count(Expr, frozen=True):
+    """Holds on a node whose domain has from `least` to `most` other pods of some kind. Only a cluster can tell."""
+
+    scope: str
+    whose: str  # a tag namespace
+    tag: str
+    least: int
+    most: int
+    among: Expr = ALWAYS
 
 
 def one_of(key: str, values: Iterable[str]) -> In:

@@ -10,11 +10,15 @@ from heddle.model.wire import NO_LABELS, Labels
 
 NAMESPACE = ":namespace"
 TERMINATING = ":terminating"
+APP = ":app"
+TAGGED = ":tagged"
 HELD = ":held"  # room is only being kept for it
 
 # Prefixes, each followed by a name.
 NAMESPACE_LABEL = ":namespace-label:"
 REQUESTS = ":requests:"
+TAG = ":tag:"
+APP_TAG = ":app-tag:"
 
 
 class PodFacts(msgspec.Struct, gc=False, eq=False):
@@ -26,12 +30,24 @@ class PodFacts(msgspec.Struct, gc=False, eq=False):
     def held(self) -> bool:
         return False
 
+    @property
+    def app(self) -> str:
+        return f"{self.pod.namespace}/{self.decision.app or self.pod.name}"
+
     def get(self, key: str, /) -> str | None:
         pod = self.pod
         if not key.startswith(":"):
             return pod.labels.get(key)
         if key == NAMESPACE:
             return pod.namespace
+        if key == APP:
+            return self.app
+        if key == TAGGED:
+            return _flag(bool(self.decision.tags))
+        if key.startswith(TAG):
+            return _flag(key.removeprefix(TAG) in self.decision.tags)
+        if key.startswith(APP_TAG):
+            return _flag(key.removeprefix(APP_TAG) in self.decision.app_tags)
         if key == TERMINATING:
             return _flag(pod.deleting)
         if key == HELD:

@@ -10,6 +10,9 @@ from heddle.model.wire import SHARING, Record
 class Decision(Record, frozen=True, cache_hash=True):
     v: int  # the format's version
     partition: str = ""  # the one that the pod asked for; empty where another scheduler placed it
+    app: str = ""  # empty for a pod that is an application by itself
+    tags: tuple[str, ...] = ()
+    app_tags: tuple[str, ...] = ()
 
 
 @lru_cache(maxsize=SHARING)

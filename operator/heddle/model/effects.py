@@ -60,3 +60,12 @@ class Expulsion:
 
     pod: Pod
     message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    """Ask the Eviction API for these pods, in order. Once one is refused, the rest stay."""
+
+    pods: tuple[Pod, ...]
+    reason: str
+    message: str

@@ -8,18 +8,27 @@ SCHEDULER = "heddle"
 DEFAULT_SCHEDULER = "default-scheduler"
 
 PARTITION = "heddle.dev/partition"
+APP = "heddle.dev/app"
+TAGS = "heddle.dev/tags"
+APP_TAGS = "heddle.dev/app-tags"
+PLACEMENT = "heddle.dev/placement"
 DECISION = "heddle.dev/decision"
 OWNED = "heddle.dev/owned"
 EXEMPT = "heddle.dev/exempt"
+REPORTED = "node.heddle.dev/"  # the prefix of the labels that agents write
 
-# A pod with one of these labels asks for Heddle.
-ROUTING_LABELS = (PARTITION,)
+# A pod with one of these asks for Heddle.
+ROUTING_LABELS = (PARTITION, APP)
+ROUTING_ANNOTATIONS = (PLACEMENT,)
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 RACK = "topology.heddle.dev/rack"
 MIRROR = "kubernetes.io/config.mirror"
 CONTROL_PLANE_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+
+# Pods that create or lead the rest of their application.
+DRIVER_LABELS = (("spark-role", "driver"), ("ray.io/node-type", "head"))
 
 GPUS = (
     "nvidia.com/gpu",
@@ -30,3 +39,8 @@ GPUS = (
     "google.com/tpu",
     "aws.amazon.com/neuron",
 )
+
+SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+KEY_PATTERN = rf"^({SUBDOMAIN}/)?{_WORD}$"
+VALUE_PATTERN = rf"^({_WORD})?$"

@@ -1,5 +1,7 @@
 """A node, cut down to what labelling and scheduling read."""
 
+from functools import lru_cache
+
 import msgspec
 
 from heddle.model import names
@@ -9,6 +11,16 @@ from heddle.model.wire import NO_LABELS, Condition, Labels, Meta, Record, condit
 
 # Expressions read a node's name under this key, which no label can have.
 NODE_NAME = ":name"
+# And an attribute under this prefix and its name, as a constraint writes it.
+ATTRIBUTE = ":attribute:"
+
+
+@lru_cache(maxsize=1024)
+def _labels_for(attribute: str) -> tuple[str, ...]:
+    """A bare name is the plain label, or else the reported one. YARN's two prefixes each mean just one of them."""
+    prefix, _, name = attribute.removeprefix(ATTRIBUTE).rpartition("/")
+    reported = names.REPORTED + name
+    return {"": (name, reported), "rm.yarn.io": (name,), "nm.yarn.io": (reported,)}.get(prefix, (f"{prefix}/{name}",))
 
 
 class Image(Record, frozen=True):
@@ -41,6 +53,8 @@ class Node(Record, frozen=True):
         return self.not_ready_since is None and not self.unschedulable
 
     def get(self, key: str) -> str | None:
+        if key.startswith(ATTRIBUTE):
+            return next((self.labels[label] for label in _labels_for(key) if label in self.labels), None)
         return self.name if key == NODE_NAME else self.labels.get(key)
 
     def same_as(self, other: "Node") -> bool:

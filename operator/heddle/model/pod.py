@@ -88,6 +88,10 @@ class Pod(Record, frozen=True):
         return f"{self.namespace}/{self.name}-{volume.name}" if volume.ephemeral else ""
 
     @property
+    def driver(self) -> bool:
+        return any(self.labels.get(key) == value for key, value in names.DRIVER_LABELS)
+
+    @property
     def static(self) -> bool:
         return names.MIRROR in self.annotations
 

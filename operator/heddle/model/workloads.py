@@ -39,3 +39,16 @@ class SelectsByMap(Object, frozen=True):
     """A Service or ReplicationController."""
 
     spec: _MapSpec = _MapSpec()
+
+
+class _BudgetStatus(Record, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+
+
+class DisruptionBudget(Selects, frozen=True):
+    status: _BudgetStatus = _BudgetStatus()
+
+    @property
+    def allowed(self) -> int:
+        return self.status.disruptions_allowed if self.status.observed_generation >= self.metadata.generation else 0

@@ -6,6 +6,7 @@ from heddle.framework import Plugin
 from heddle.model.wire import Json
 from heddle.plugins.balanced import NodeResourcesBalancedAllocation
 from heddle.plugins.binder import DefaultBinder
+from heddle.plugins.constraints import Placement, PlacementPreference
 from heddle.plugins.devices import DynamicResources
 from heddle.plugins.extenders import Extenders
 from heddle.plugins.fit import NodeResourcesFit
@@ -60,6 +61,8 @@ DEFAULTS = (
     Default(VolumeZone),
     Default(PodTopologySpread, 2),
     Default(InterPodAffinity, 2),
+    Default(Placement, required=True),
+    Default(PlacementPreference, 2),
     Default(DynamicResources),
     Default(DefaultPreemption),
     Default(NodeResourcesBalancedAllocation),

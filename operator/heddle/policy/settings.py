@@ -1,7 +1,8 @@
 """Resolves a pod's settings from its own labels and the policies that select it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import TypeVar
 
 from heddle.api.catalog import Catalog
 from heddle.api.config import Config
@@ -13,6 +14,9 @@ from heddle.model.decision import Decision
 from heddle.model.pod import Pod
 from heddle.model.taints import Taint, Toleration, tolerated
 from heddle.model.wire import NO_LABELS, SHARING, Labels, Record, shared
+from heddle.policy import constraints, identity
+
+T = TypeVar("T")
 
 UNDECIDED = Decision(v=1)
 # The partition of an exempt pod that names none: only taints keep it off a node.
@@ -24,7 +28,18 @@ class Settings(Record, frozen=True, cache_hash=True):
     partition: str
     profile: str
     granted: tuple[Toleration, ...]  # tolerations that the pod lacks, and has by policy or for its own partition
+    constraints: constraints.Gathered
+    batched: bool  # its application's waiting pods are placed together
+    evicts: Policy | None  # the policy that has it moved once it is misplaced
     decision: Decision
+
+
+def choose(own: T | None, policies: tuple[Policy, ...], field: Callable[[Policy], T | None]) -> T | None:
+    """A single value: an enforced policy's, else the pod's own, else the strongest policy's."""
+    for policy in policies:
+        if (value := field(policy)) is not None:
+            return value if policy.enforced or own is None else own
+    return own
 
 
 class Resolver:
@@ -35,9 +50,11 @@ class Resolver:
 
     def reload(self) -> None:
         """The catalog has changed."""
-        self._index = Index[Policy]()
+        self._index, self._naming = Index[Policy](), Index[Policy]()
         for policy in self._catalog.policies.valid.values():
             self._index.add(policy, policy.selects)
+            if policy.app or policy.tags:
+                self._naming.add(policy, policy.selects)
 
     def exempt_namespace(self, namespace: str) -> bool:
         return namespace in self._exempt or names.EXEMPT in self._namespaces.get(namespace, NO_LABELS)
@@ -47,26 +64,61 @@ class Resolver:
         return self.exempt_namespace(pod.namespace) or pod.static or bool(pod.daemon_set and not pod.requests.gpus)
 
     def selecting(self, pod: Pod) -> tuple[Policy, ...]:
-        if not self._index or self.exempt(pod):
-            return ()
-        policies = self._index.matching(PodFacts(pod, self._namespaces, UNDECIDED))
-        return tuple(sorted(policies, key=lambda policy: (-policy.priority, policy.name)))
+        return self._matching(self._index, pod)
 
     def resolve(self, pod: Pod) -> Settings:
         policies = self.selecting(pod)
-        partition = _first(pod.labels.get(names.PARTITION), (policy.partition for policy in policies))
+        partition = choose(pod.labels.get(names.PARTITION) or None, policies, lambda policy: policy.partition)
         partition = partition or (ANYWHERE if self.exempt(pod) else names.DEFAULT)
         declared = self._catalog.partitions.valid.get(partition) if partition != names.DEFAULT else None
-        granted = _granted(pod.spec.tolerations, policies, declared.marking.taints if declared else ())
+        decision = _decide(pod, policies, partition)
+        own_placement = pod.annotations.get(names.PLACEMENT, "").strip() or None
+        execution = choose(None, policies, lambda policy: policy if policy.during_execution else None)
+        settings = Settings(
+            policies=policies,
+            partition=partition,
+            profile=self._profile(pod, policies),
+            granted=_granted(pod.spec.tolerations, policies, declared.marking.taints if declared else ()),
+            constraints=constraints.gather(policies, own_placement, decision.tags, decision.app_tags),
+            batched=choose(None, policies, lambda policy: policy.handler) == "Processor",
+            evicts=execution if execution and execution.during_execution == "Evict" else None,
+            decision=decision,
+        )
+        return shared(settings)
+
+    def observe(self, pod: Pod) -> Decision:
+        """What stands in for the decision of a pod that another scheduler placed."""
+        return shared(_decide(pod, self._matching(self._naming, pod), partition=""))
+
+    def basis(self) -> object:
+        """While this stays equal, so does all that `observe` says."""
+        naming = [policy for policy in self._catalog.policies.valid.values() if policy.app or policy.tags]
+        return (naming, dict(self._namespaces)) if naming else None
+
+    def _matching(self, index: Index[Policy], pod: Pod) -> tuple[Policy, ...]:
+        if not index or self.exempt(pod):
+            return ()
+        policies = index.matching(PodFacts(pod, self._namespaces, UNDECIDED))
+        return tuple(sorted(policies, key=lambda policy: (not policy.enforced, -policy.priority, policy.name)))
+
+    def _profile(self, pod: Pod, policies: tuple[Policy, ...]) -> str:
         default, named = self.config.default_profile, pod.spec.scheduler_name
-        own_profile = None if named in (default, names.DEFAULT_SCHEDULER) else named
-        fallback = named if named in self.config.profile_names else default
-        profile = _first(own_profile, (policy.profile for policy in policies)) or fallback
-        return shared(Settings(policies, partition, profile, granted, Decision(v=1, partition=partition)))
+        own = None if named in (default, names.DEFAULT_SCHEDULER) else named
+        return choose(own, policies, lambda policy: policy.profile) or (
+            named if named in self.config.profile_names else default
+        )
 
 
-def _first(own: str | None, offered: Iterable[str | None]) -> str | None:
-    return own or next(filter(None, offered), None)
+def _decide(pod: Pod, policies: tuple[Policy, ...], partition: str) -> Decision:
+    own_tags = identity.split_tags(pod.annotations.get(names.TAGS, ""))
+    given = [tag for policy in policies if policy.enforced or not own_tags for tag in policy.tags]
+    return Decision(
+        v=1,
+        partition=partition,
+        app=choose(pod.labels.get(names.APP) or None, policies, lambda policy: policy.app) or identity.implied_app(pod),
+        tags=tuple(sorted({*own_tags, *given})) if given else own_tags,
+        app_tags=identity.split_tags(pod.annotations.get(names.APP_TAGS, "")),
+    )
 
 
 @lru_cache(maxsize=SHARING)

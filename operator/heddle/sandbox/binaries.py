@@ -6,13 +6,15 @@ import os
 import sys
 from pathlib import Path
 
+from heddle.model.errors import PlainError
+
 KUBERNETES = "1.34.3"
 PACKAGES = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", "etcd")
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 FOLDER_VARIABLE = "HEDDLE_SANDBOX_BINARIES"
 
 
-class SandboxError(Exception):
+class SandboxError(PlainError):
     pass
 
 

@@ -3,6 +3,8 @@
 Pods that no rule can tell apart form a lot. A lot is ready or parked as a whole: when its first pod fails, the
 rest would too, so a thousand replicas that cannot fit cost one attempt. A parked lot wakes on the changes that
 its verdict names, and otherwise when its timer ends.
+
+The pods of a batch form a lot too, however they differ, and are tried together.
 """
 
 import heapq
@@ -37,13 +39,31 @@ class Task:
     advice: Advice | None = None  # good for one attempt
     alone: bool = False  # something outside Heddle has a say, so no other pod's verdict holds for it
 
+    verdict: Verdict | None = None  # its own, where its lot's is not about it alone
+
+    @property
+    def shown(self) -> Verdict | None:
+        """Why it waits, as far as is known."""
+        return self.verdict or (self.lot.verdict if self.lot else None)
+
+    @property
+    def unit(self) -> Hashable:
+        """Pods with the same one are placed together. None for a pod that is placed by itself."""
+        app = self.settings.decision.app
+        return ("batch", self.pod.namespace, app) if self.settings.batched and app else None
+
+    @property
+    def shape(self) -> Hashable:
+        """Pods of one shape differ at most in labels and volumes."""
+        return self.settings, self.pod.spec, self.pod.requests, self.pod.footprint
+
     @property
     def likeness(self) -> Hashable:
         pod = self.pod
         own = (
             (pod.uid, _own_annotations(pod)) if self.alone or any(volume.ephemeral for volume in pod.volumes) else None
         )
-        return self.settings, pod.spec, pod.requests, pod.labels, pod.namespace, pod.footprint, pod.volumes, own
+        return self.shape, pod.labels, pod.namespace, pod.volumes, own
 
 
 def _own_annotations(pod: Pod) -> Hashable:
@@ -56,6 +76,8 @@ class Lot:
     tasks: dict[str, Task] = field(default_factory=dict)
     verdict: Verdict | None = None  # of the last attempt that failed
     parked: bool = False
+    grown: bool = False  # a unit has gained a pod since it was last looked at
+    gathering_since: float | None = None
     ticket: int = 0  # only the heap entries with this number are current
     _order: list[tuple[tuple[Any, ...], int, Task]] = field(default_factory=list)
 
@@ -98,7 +120,11 @@ class Backlog:
         lot.add(task, next(self._serial))
         if lot.verdict:
             self.unreported[lot] = None
-        if not lot.parked and lot.first is task:
+        if key == task.unit:
+            lot.grown = True
+            if lot.gathering_since is None:
+                self.wake(lot)
+        elif not lot.parked and lot.first is task:
             self._enqueue(lot)
         return lot
 
@@ -127,27 +153,31 @@ class Backlog:
 
     def park(self, lot: Lot, verdict: Verdict, now: float) -> None:
         self._rouse(lot)
-        if verdict != lot.verdict:
+        if verdict != lot.verdict or lot.first.unit:
             self.unreported[lot] = None
         lot.verdict, lot.parked = verdict, True
         for change in verdict.wakes:
             self._sleepers[change][lot] = None
+        self.defer(lot, now + verdict.retry_after)
+
+    def defer(self, lot: Lot, until: float) -> None:
+        """Have a lot that `next` gave out come up again then."""
         if len(self._timers) > 2 * len(self._lots) + 64:
             self._timers = sorted(entry for entry in self._timers if entry[1] == entry[2].ticket)
-        heapq.heappush(self._timers, (now + verdict.retry_after, lot.ticket, lot))
+        heapq.heappush(self._timers, (until, lot.ticket, lot))
 
     def notice(self, change: Change) -> None:
         if self._sleepers[change]:
             self._changes.add(change)
 
     def wake_where(self, change: Change, helps: Callable[[Task], bool]) -> None:
-        for lot in [lot for lot in self._sleepers[change] if helps(lot.first)]:
-            self.wake(lot)
+        for lot in list(self._sleepers[change]):
+            if any(map(helps, lot.tasks.values())) if lot.first.unit else helps(lot.first):
+                self.wake(lot)
 
     def wake(self, lot: Lot) -> None:
-        if lot.parked:
-            self._rouse(lot)
-            self._enqueue(lot)
+        self._rouse(lot)
+        self._enqueue(lot)
 
     def parked(self) -> Iterator[Lot]:
         return (lot for lot in self._lots.values() if lot.parked)

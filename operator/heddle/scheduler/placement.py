@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
+import structlog
 
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.arrays import Mask
@@ -11,10 +12,13 @@ from heddle.cluster.state import Cluster
 from heddle.framework import reasons
 from heddle.framework.cycle import Cycle
 from heddle.framework.permit import WaitingPod
+from heddle.framework.profile import PluginError
 from heddle.framework.reasons import Reason
 from heddle.framework.verdict import Verdict, diagnose, refusal
 from heddle.model.effects import Effect
 from heddle.scheduler.backlog import Task
+
+log = structlog.get_logger()
 
 EXTENDER_RETRY = 2.0
 
@@ -32,6 +36,7 @@ class Placement:
 class Placer:
     def __init__(self, cluster: Cluster, rng: random.Random) -> None:
         self.cluster, self._rng = cluster, rng
+        self.reserved: dict[str, Placement] = {}  # by uid, until the pod is seen bound or its place is given up
         self.waiting: dict[str, WaitingPod] = {}
         self.errands: list[Effect] = []  # what PostFilter plugins have asked for
 
@@ -56,22 +61,37 @@ class Placer:
                 nodes = nodes[scores == top]
         return int(nodes[self._rng.randrange(len(nodes))])
 
-    def assume(self, task: Task, cycle: Cycle, slot: int) -> Placement | Verdict:
+    def reserve(self, task: Task, cycle: Cycle, slot: int) -> Placement | Verdict:
         node = self.cluster.nodes.names[slot]
         try:
-            answer = task.profile.take(cycle, node) or task.profile.permission(cycle, node)
-        except Exception:
-            task.profile.give_up(cycle, node)
+            reason = task.profile.take(cycle, node)
+        except PluginError:
+            self._unreserve(task, cycle, node)
             raise
+        if reason:
+            self._unreserve(task, cycle, node)
+            return refusal(reason)
+        cycle.rejections = []  # thousands of placements can be in flight, and these are large
+        allocation = self.cluster.allocate(task.pod, cycle.decision, slot, State.ASSUMED, cycle.marks)
+        placement = self.reserved[task.pod.uid] = Placement(task, cycle, node, allocation)
+        return placement
+
+    def permit(self, placement: Placement) -> Verdict | None:
+        answer = placement.task.profile.permission(placement.cycle, placement.node)
         if isinstance(answer, Reason):
-            task.profile.give_up(cycle, node)
             return refusal(answer)
         if answer:
-            self.waiting[task.pod.uid] = WaitingPod(task.pod, node, answer)
-        cycle.rejections = []  # thousands of placements can be in flight, and these are large
-        return Placement(
-            task, cycle, node, self.cluster.allocate(task.pod, cycle.decision, slot, State.ASSUMED, cycle.marks)
-        )
+            self.waiting[placement.task.pod.uid] = WaitingPod(placement.task.pod, placement.node, answer)
+        return None
+
+    def retract(self, placement: Placement) -> None:
+        self.forget(placement.task.pod.uid)
+        self._unreserve(placement.task, placement.cycle, placement.node)
+        self.cluster.remove(placement.allocation)
+
+    def forget(self, uid: str) -> None:
+        self.reserved.pop(uid, None)
+        self.waiting.pop(uid, None)
 
     def place(self, task: Task, now: float) -> Placement | Verdict:
         cycle = self.begin(task, now)
@@ -79,7 +99,12 @@ class Placer:
         if isinstance(feasible, Verdict):
             self.errands += task.profile.remedies(cycle)
             return feasible
-        return self.assume(task, cycle, self.best(task, cycle, feasible))
+        return self.reserve(task, cycle, self.best(task, cycle, feasible))
+
+    @staticmethod
+    def _unreserve(task: Task, cycle: Cycle, node: str) -> None:
+        for error in task.profile.give_up(cycle, node):
+            log.error("plugin failed", pod=str(task.pod), error=str(error))
 
     def _sample_size(self, percentage: int) -> int:
         total = int(np.count_nonzero(self.cluster.nodes.present))

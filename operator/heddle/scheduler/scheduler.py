@@ -13,7 +13,6 @@ from collections.abc import Mapping
 
 import structlog
 
-from heddle.cluster.allocation import State
 from heddle.cluster.state import Cluster
 from heddle.framework import reasons
 from heddle.framework.profile import PluginError, Profile
@@ -22,9 +21,12 @@ from heddle.framework.verdict import Verdict, refusal
 from heddle.model.pod import Pod
 from heddle.policy.settings import Resolver
 from heddle.scheduler.backlog import Backlog, Lot, Task
+from heddle.scheduler.batch import place_batch
 from heddle.scheduler.placement import Placement, Placer
 
 log = structlog.get_logger()
+
+GATHER_QUIET, GATHER_AT_MOST = 0.5, 10.0
 
 
 class Scheduler:
@@ -33,7 +35,7 @@ class Scheduler:
         self.resolver = Resolver(cluster.catalog, cluster.namespaces, cluster.config)
         self.placer = Placer(cluster, rng)
         self.backlog = Backlog()
-        self.in_flight: dict[str, Placement] = {}
+        self.in_flight = self.placer.reserved
         self.outbox: list[list[Placement]] = []  # each list is bound together
         self.to_consult: dict[Lot, None] = {}  # out of the backlog's order until the extenders have answered
         self._freed: set[int] = set()
@@ -58,13 +60,12 @@ class Scheduler:
             log.exception("plugin failed", pod=str(pod))
             self.backlog.park(self.backlog.add(task, pod.uid), refusal(reasons.FAILED.of(str(error))), math.inf)
         else:
-            self.backlog.add(task, task.likeness)
+            self.backlog.add(task, task.unit or task.likeness)
 
     def forget(self, uid: str) -> None:
         """The pod no longer waits. Its allocation is the caller's to settle."""
         self.backlog.remove(uid)
-        self.in_flight.pop(uid, None)
-        self.placer.waiting.pop(uid, None)
+        self.placer.forget(uid)
 
     def withdraw(self, uid: str) -> None:
         """The pod is going away unbound."""
@@ -91,7 +92,9 @@ class Scheduler:
         lot = self.backlog.next(now)
         if lot is None:
             return False
-        if self._needs_advice(lot.first.pod):
+        if lot.first.unit and self._gathering(lot, now):
+            self.backlog.defer(lot, now + GATHER_QUIET)
+        elif any(task.alone and self._needs_advice(task.pod) for task in _members(lot)):
             self.to_consult[lot] = None
         else:
             self._attempt(lot, now)
@@ -116,7 +119,8 @@ class Scheduler:
         )
 
     def consulted(self, lot: Lot, now: float) -> None:
-        if lot.tasks and lot.first.advice:
+        # A unit that gained a pod meanwhile is back in the backlog already.
+        if lot.tasks and all(task.advice or not self._needs_advice(task.pod) for task in _members(lot)):
             self._attempt(lot, now)
 
     def current(self, placement: Placement) -> bool:
@@ -137,28 +141,52 @@ class Scheduler:
     def _needs_advice(self, pod: Pod) -> bool:
         return any(extender.wants(pod.requests) for extender in self.cluster.config.extenders)
 
+    @staticmethod
+    def _gathering(lot: Lot, now: float) -> bool:
+        """A controller creates its pods one after another, so a unit waits for a pause."""
+        since, grown = lot.gathering_since or now, lot.grown
+        lot.grown, lot.gathering_since = False, since if grown and now < since + GATHER_AT_MOST else None
+        return lot.gathering_since is not None
+
     def _attempt(self, lot: Lot, now: float) -> None:
-        task = lot.first
+        tasks = _members(lot)
         try:
-            outcome = self.placer.place(task, now)
+            placements, verdict = (
+                place_batch(self.placer, tasks, now) if tasks[0].unit else self._place_one(tasks[0], now)
+            )
+            placements, verdict = self._permitted(placements, verdict)
         except PluginError as error:
-            log.exception("plugin failed", pod=str(task.pod))
-            self._back_off(task, reasons.FAILED.of(str(error)), now)
+            log.exception("plugin failed", pod=str(tasks[0].pod))
+            for placement in [self.in_flight[task.pod.uid] for task in tasks if task.pod.uid in self.in_flight]:
+                self.placer.retract(placement)
+            for task in tasks:
+                self._back_off(task, reasons.FAILED.of(str(error)), now)
             return
-        if isinstance(outcome, Verdict):
-            self.backlog.park(lot, outcome, now)
-        else:
-            self.backlog.remove(task.pod.uid)
-            self.in_flight[task.pod.uid] = outcome
-            self.outbox.append([outcome])
+        for placement in placements:
+            self.backlog.remove(placement.task.pod.uid)
+            self.outbox.append([placement])
             self.backlog.notice(Change.POD_CAME)
+        if verdict:
+            self.backlog.park(lot, verdict, now)
+
+    def _place_one(self, task: Task, now: float) -> tuple[list[Placement], Verdict | None]:
+        outcome = self.placer.place(task, now)
+        return ([], outcome) if isinstance(outcome, Verdict) else ([outcome], None)
+
+    def _permitted(
+        self, placements: list[Placement], verdict: Verdict | None
+    ) -> tuple[list[Placement], Verdict | None]:
+        allowed = []
+        for placement in placements:
+            if refused := self.placer.permit(placement):
+                self.placer.retract(placement)
+                placement.task.verdict, verdict = refused if placement.task.unit else None, verdict or refused
+            else:
+                allowed.append(placement)
+        return allowed, verdict
 
     def _release(self, placement: Placement) -> None:
-        self.forget(placement.task.pod.uid)
-        for error in placement.task.profile.give_up(placement.cycle, placement.node):
-            log.error("plugin failed", pod=str(placement.task.pod), error=str(error))
-        assert placement.allocation.state is State.ASSUMED
-        self.cluster.remove(placement.allocation)
+        self.placer.retract(placement)
         self.cluster.tidy(placement.allocation.slot)
         self.freed(placement.allocation.slot)
 
@@ -168,4 +196,11 @@ class Scheduler:
         task.rank, task.failures = failed.rank, failed.failures + 1
         delay = min(config.pod_initial_backoff_seconds * 2 ** min(failed.failures, 16), config.pod_max_backoff_seconds)
         self.backlog.remove(task.pod.uid)
-        self.backlog.park(self.backlog.add(task, task.pod.uid), refusal(reason._replace(retry_after=delay)), now)
+        self.backlog.park(
+            self.backlog.add(task, task.unit or task.pod.uid), refusal(reason._replace(retry_after=delay)), now
+        )
+
+
+def _members(lot: Lot) -> list[Task]:
+    """The pods that one attempt is about."""
+    return list(lot.tasks.values()) if lot.first.unit else [lot.first]

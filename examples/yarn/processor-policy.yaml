@@ -1,0 +1,15 @@
+# The pods of processor.yaml fit on these two nodes in just one way. Taken one by one, `flexible` goes to the roomier
+# gpu-1, which is the only node that `picky` can use. Change the handler to Scheduler to see `picky` wait.
+apiVersion: heddle.dev/v1alpha1
+kind: NodeAttribute
+metadata: {name: pair}
+spec: {nodeNames: [cpu-1, gpu-1], attributes: {pair: "yes"}}
+---
+apiVersion: heddle.dev/v1alpha1
+kind: PlacementPolicy
+metadata: {name: pair}
+spec:
+  podSelector: {matchLabels: {heddle.dev/app: pair}}
+  placement: pair=yes
+  maxPer: {node: 1}
+  handler: Processor

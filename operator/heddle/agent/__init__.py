@@ -1,0 +1,1 @@
+"""Reports a node's own attributes, as labels."""

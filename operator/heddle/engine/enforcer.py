@@ -1,0 +1,111 @@
+"""`duringExecution: Evict`: moves running pods whose partition or placement no longer holds."""
+
+import math
+
+from heddle.cluster.allocation import Allocation, State
+from heddle.cluster.constraints import satisfied
+from heddle.framework.profile import PluginError
+from heddle.framework.verdict import Verdict
+from heddle.nodes.guards import BlastRadius
+from heddle.policy.settings import Settings
+from heddle.scheduler.scheduler import Scheduler
+
+REVIEW_EVERY = 2.0
+_PAUSE_PER_POD = 0.001  # so that watching many pods takes a bounded share of the time
+_TRIALS = 200  # in one review
+
+
+class Enforcer:
+    def __init__(self, scheduler: Scheduler, blast: BlastRadius, partition_of: dict[str, str]) -> None:
+        self._scheduler, self._cluster, self._blast, self._partition_of = (
+            scheduler,
+            scheduler.cluster,
+            blast,
+            partition_of,
+        )
+        self.since: dict[str, float] = {}  # by uid: when the pod was first seen misplaced
+        self.due = 0.0
+
+    def review(self, now: float) -> None:
+        cluster = self._cluster
+        policies = [policy for policy in cluster.catalog.policies.valid.values() if policy.during_execution == "Evict"]
+        watched = {each for policy in policies for each in cluster.counts.select(policy.selects)}
+        self.due = now + REVIEW_EVERY + _PAUSE_PER_POD * len(watched) if policies else math.inf
+
+        alike: dict[tuple[Settings, str, object], list[Allocation]] = {}
+        for each in filter(self._movable, watched):
+            key = (self._scheduler.resolver.resolve(each.pod), each.app, each.decision)
+            alike.setdefault(key, []).append(each)
+        misplaced = [
+            (each, settings) for (settings, *_), group in alike.items() for each, _ in self._violations(settings, group)
+        ]
+        self.since = {each.pod.uid: self.since.get(each.pod.uid, now) for each, _ in misplaced}
+        settled = now - cluster.config.eviction.settle_seconds
+        ripe = [pair for pair in misplaced if self.since[pair[0].pod.uid] <= settled]
+        if ripe:
+            self._mend(sorted(ripe, key=lambda pair: pair[0].dearness), now)
+
+    def _movable(self, allocation: Allocation) -> bool:
+        pod = allocation.pod
+        return (
+            allocation.state is State.BOUND
+            and pod.spec.scheduler_name in self._scheduler.profiles
+            and not (pod.deleting or pod.daemon_set)
+        )
+
+    def _violations(self, settings: Settings, group: list[Allocation]) -> list[tuple[Allocation, str]]:
+        if not settings.evicts:
+            return []
+        nodes = self._cluster.nodes
+        checks = [(f'it is outside partition "{settings.partition}"', nodes.members(settings.partition))]
+        for constraint in settings.constraints.hard:
+            checks.append(
+                (f"{constraint.text} no longer holds", satisfied(self._cluster, constraint.expr, group[0], placed=True))
+            )
+        causes = ((each, next((cause for cause, holds in checks if not holds[each.slot]), "")) for each in group)
+        return [
+            (each, cause)
+            for each, cause in causes
+            if cause and nodes.present[each.slot] and not nodes.settling[each.slot]
+        ]
+
+    def _mend(self, ripe: list[tuple[Allocation, Settings]], now: float) -> None:
+        """Each eviction is played out before the next pod is judged, so no more go than it takes."""
+        cluster, disruptions = self._cluster, self._cluster.disruptions
+        with cluster.transaction():
+            for uid in disruptions.pending:
+                cluster.remove(cluster.allocations[uid])
+            trials, hopeless = 0, set()
+            for allocation, settings in ripe:
+                pod = allocation.pod
+                if disruptions.going(pod) or (settings, pod.spec, pod.requests, allocation.slot) in hopeless:
+                    continue
+                if not (violations := self._violations(settings, [allocation])) or disruptions.obstacle([pod], now):
+                    continue
+                assert settings.evicts is not None
+                owner = f"PlacementPolicy/{settings.evicts.name}"
+                with cluster.transaction() as trial:
+                    if not self._replace(allocation, now):
+                        hopeless.add((settings, pod.spec, pod.requests, allocation.slot))
+                    elif not self._blast.admit(owner, 0, [pod.node], self._partition_of, now):
+                        trial.commit()
+                        disruptions.evict(
+                            [pod], "PlacementViolated", f"Evicted by {owner}: on node {pod.node}, {violations[0][1]}"
+                        )
+                        trials += 1
+                if trials == _TRIALS:
+                    return
+
+    def _replace(self, allocation: Allocation, now: float) -> bool:
+        """Move the pod to where its replacement would go, if anywhere."""
+        placer, task = self._scheduler.placer, self._scheduler.task(allocation.pod)
+        self._cluster.remove(allocation)
+        cycle = placer.begin(task, now)
+        try:
+            feasible = placer.feasible(task, cycle)
+            if isinstance(feasible, Verdict):
+                return False
+            self._cluster.allocate(task.pod, cycle.decision, placer.best(task, cycle, feasible), State.ASSUMED)
+        except PluginError:
+            return False
+        return True
