@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from tests.builders import HOST, RACK, ZONE, apart, near, node, pod, spread
+from tests.builders import HOST, QUEUE, RACK, ZONE, apart, near, node, pod, queue, spread
 
 NODES_PER_RACK = 20
 GROUP = 50
@@ -50,6 +50,18 @@ def tagged(number):
     return gpu_pod(number, {"heddle.dev/app": f"app-{number // GROUP}"}, annotations=annotations)
 
 
+def thousand_queues(nodes):
+    for group in range(40):
+        yield queue(f"group-{group}", default=(2.5, 50))
+        yield from (queue(f"team-{group * 25 + number}", parent=f"group-{group}", default=4) for number in range(25))
+
+
+def full_of_low_priority(nodes):
+    yield {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 10}
+    for number in range(nodes * 4):
+        yield pod(f"low-{number}", cpu=8, memory="32Gi", gpus=2, namespace="default", on=f"node-{number // 4}")
+
+
 WORKLOADS = [
     Workload("small", 500, 3000, gpu_pod),
     Workload("plain", 5000, 5000, gpu_pod),
@@ -57,4 +69,19 @@ WORKLOADS = [
     Workload("affinity", 5000, 5000, affinity),
     Workload("rack-spread", 5000, 5000, rack_spread),
     Workload("cardinality", 5000, 5000, tagged, rival=False),
+    Workload(
+        "queues",
+        5000,
+        5000,
+        lambda number: gpu_pod(number, {QUEUE: f"team-{number % 1000}"}),
+        thousand_queues,
+        rival=False,
+    ),
+    Workload(
+        "preemption",
+        5000,
+        1000,
+        lambda number: gpu_pod(number, gpus=2, priorityClassName="urgent"),
+        full_of_low_priority,
+    ),
 ]

@@ -193,14 +193,25 @@ spec:
                   maxLength: 63
                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                   type: string
+              drain:
+                description: Taints the nodes heddle.dev/drain:NoSchedule, and then empties them through the Eviction API.
+                properties:
+                  maxNodes:
+                    default: 1
+                    description: How many nodes are emptied at a time.
+                    maximum: 5000
+                    minimum: 1
+                    type: integer
+                type: object
             type: object
             x-kubernetes-validations:
             - message: keys under heddle.dev/ and node.heddle.dev/ are Heddle's own
               rule: '!has(self.attributes) || self.attributes.all(key, !key.startsWith(''heddle.dev/'') && !key.startsWith(''node.heddle.dev/''))'
             - message: a NodeAttribute needs nodeSelector or nodeNames
               rule: has(self.nodeSelector) || (has(self.nodeNames) && size(self.nodeNames) > 0)
-            - message: a NodeAttribute needs attributes or taints
-              rule: (has(self.attributes) && size(self.attributes) > 0) || (has(self.taints) && size(self.taints) > 0)
+            - message: a NodeAttribute needs attributes, taints or drain
+              rule: (has(self.attributes) && size(self.attributes) > 0) || (has(self.taints) && size(self.taints) > 0) ||
+                has(self.drain)
           status:
             description: How far the attributes and taints have got.
             properties:
@@ -250,6 +261,25 @@ spec:
               nodes:
                 type: integer
                 description: How many nodes are chosen.
+              drain:
+                description: How far the drain has got.
+                properties:
+                  drained:
+                    description: How many of the nodes are empty.
+                    type: integer
+                  draining:
+                    description: The nodes that are being emptied now.
+                    items:
+                      type: string
+                    type: array
+                  blockers:
+                    description: Pods that cannot be evicted, and why.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - drained
+                type: object
             type: object
             default:
               observedGeneration: -1

@@ -29,6 +29,14 @@ spec:
       type: string
       jsonPath: .status.gpus
       priority: 0
+    - name: Exclusive
+      type: boolean
+      jsonPath: .spec.exclusive
+      priority: 0
+    - name: Reclaim
+      type: boolean
+      jsonPath: .spec.reclaim
+      priority: 1
     - name: Priority
       type: integer
       jsonPath: .spec.priority
@@ -72,7 +80,7 @@ spec:
                     description: Labels that must all have these values.
                     maxProperties: 64
                     type: object
-                    x-kubernetes-validations:
+                    x-kubernetes-validations: &id001
                     - message: each key must be a label key, such as team or example.com/team
                       rule: self.all(key, size(key) <= 317 && key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                     additionalProperties:
@@ -91,7 +99,7 @@ spec:
                           type: string
                         operator:
                           description: How the label is tested.
-                          enum:
+                          enum: &id002
                           - In
                           - NotIn
                           - Exists
@@ -106,17 +114,17 @@ spec:
                             type: string
                           maxItems: 1024
                           type: array
-                      required:
+                      required: &id003
                       - key
                       - operator
                       type: object
-                      x-kubernetes-validations:
+                      x-kubernetes-validations: &id004
                       - message: In and NotIn need values; Exists and DoesNotExist take none
                         rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                     maxItems: 32
                     type: array
                 type: object
-                x-kubernetes-validations:
+                x-kubernetes-validations: &id005
                 - message: 'an empty selector would select everything: give matchLabels or matchExpressions, with a value
                     for each label'
                   rule: (has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions) && size(self.matchExpressions)
@@ -199,6 +207,70 @@ spec:
                 minimum: -2147483648
                 type: integer
                 maximum: 2147483647
+              exclusive:
+                default: true
+                description: If false, pods of the default partition may borrow idle room.
+                type: boolean
+              reclaim:
+                default: false
+                description: Evict borrowers, and then queues above their guarantee, when one of the partition's own pods
+                  waits.
+                type: boolean
+              namespaceSelector:
+                description: Who may run here, by their namespace's labels. Without it or `namespaces`, anyone who asks.
+                properties:
+                  matchLabels:
+                    description: Labels that must all have these values.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations: *id001
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                  matchExpressions:
+                    description: Tests that must all pass.
+                    items:
+                      description: A test of one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label is tested.
+                          enum: *id002
+                          type: string
+                          maxLength: 12
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1024
+                          type: array
+                      required: *id003
+                      type: object
+                      x-kubernetes-validations: *id004
+                    maxItems: 32
+                    type: array
+                type: object
+                x-kubernetes-validations: *id005
+              namespaces:
+                items:
+                  maxLength: 63
+                  pattern: ^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$
+                  type: string
+                maxItems: 1024
+                minItems: 1
+                type: array
+                description: Who may run here, by their namespace's name. "*" is every namespace.
+              autoscaled:
+                default: false
+                description: Give its pods nodeSelector's terms too, so that an autoscaler grows the right group of nodes.
+                type: boolean
               labels:
                 description: Labels for the member nodes.
                 maxProperties: 64
@@ -214,6 +286,8 @@ spec:
             x-kubernetes-validations:
             - message: keys under heddle.dev/ and node.heddle.dev/ are Heddle's own
               rule: '!has(self.labels) || self.labels.all(key, !key.startsWith(''heddle.dev/'') && !key.startsWith(''node.heddle.dev/''))'
+            - message: an autoscaled partition cannot have nodeNames, since its pods get nodeSelector's terms
+              rule: '!(self.autoscaled && (has(self.nodeNames) && size(self.nodeNames) > 0))'
           status:
             description: The partition as it is now.
             properties:
@@ -287,6 +361,5 @@ spec:
           message: a partition needs nodeSelector or nodeNames
         - rule: self.metadata.name != 'default' || !((has(self.spec.nodeSelector) || (has(self.spec.nodeNames) && size(self.spec.nodeNames)
             > 0)) || (has(self.spec.size) || (has(self.spec.labels) && size(self.spec.labels) > 0) || (has(self.spec.taints)
-            && size(self.spec.taints) > 0)))
-          message: 'the default partition holds the nodes that no other claims: it takes no nodeSelector, nodeNames, size,
-            labels or taints'
+            && size(self.spec.taints) > 0) || !self.spec.exclusive || has(self.spec.namespaceSelector) || has(self.spec.namespaces)))
+          message: 'the default partition holds the nodes that no other claims: it sets only reclaim and autoscaled'

@@ -25,6 +25,10 @@ spec:
       type: string
       jsonPath: .spec.partition
       priority: 0
+    - name: Queue
+      type: string
+      jsonPath: .spec.queue
+      priority: 0
     - name: Pods
       type: integer
       jsonPath: .status.pods
@@ -196,6 +200,15 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
                 description: The partition that the pods run in.
+              queue:
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: Their queue, which must admit their namespace.
+              borrow:
+                type: boolean
+                description: Whether pods of the default partition may borrow. All but Spark drivers and Ray heads may by
+                  default.
               profile:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$

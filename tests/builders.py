@@ -7,6 +7,7 @@ GPU = "nvidia.com/gpu"
 HOST = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 RACK = "topology.heddle.dev/rack"
+QUEUE = "heddle.dev/queue"
 PARTITION = "heddle.dev/partition"
 
 
@@ -96,6 +97,27 @@ def policy(name, **spec):
     """Unless told otherwise, it selects the pods labelled job=NAME."""
     chosen = spec.keys() & {"podSelector", "namespaceSelector", "namespaces", "requestsAnyOf"}
     return resource("PlacementPolicy", name, spec if chosen else {"podSelector": select(job=name)} | spec)
+
+
+def queue(name, **spec):
+    """Unless told otherwise, it admits every namespace. Other keywords are partitions: capacity, or with maximum."""
+    fields = {
+        "parent",
+        "namespaces",
+        "namespaceSelector",
+        "defaultPartition",
+        "ordering",
+        "maxRunningApps",
+        "namespaceLimit",
+        "stopped",
+    }
+    shares = {key: spec.pop(key) for key in sorted(spec.keys() - fields)}
+    partitions = {
+        key: dict(zip(("capacity", "maxCapacity"), share if isinstance(share, tuple) else (share,), strict=False))
+        for key, share in shares.items()
+    }
+    chosen = name == "default" or spec.keys() & {"namespaces", "namespaceSelector", "parent"}
+    return resource("Queue", name, ({} if chosen else {"namespaces": ["*"]}) | {"partitions": partitions} | spec)
 
 
 def select(labels=None, **more):

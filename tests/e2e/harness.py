@@ -17,6 +17,7 @@ CLUSTER_SCOPED = {
     "Partition": "heddle.dev/v1alpha1",
     "NodeAttribute": "heddle.dev/v1alpha1",
     "PlacementPolicy": "heddle.dev/v1alpha1",
+    "Queue": "heddle.dev/v1alpha1",
     "MutatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
 }
 NAMESPACED = {
@@ -29,7 +30,7 @@ NAMESPACED = {
     "DaemonSet": "apps/v1",
     "Deployment": "apps/v1",
 }
-VERSIONS = CLUSTER_SCOPED | NAMESPACED | {"Namespace": "v1"}
+VERSIONS = CLUSTER_SCOPED | NAMESPACED | {"Namespace": "v1", "PriorityClass": "scheduling.k8s.io/v1"}
 _serial = itertools.count()
 
 

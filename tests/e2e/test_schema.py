@@ -6,7 +6,7 @@ import pytest
 
 from heddle.api.kinds import KINDS
 from heddle.api.schema import explain
-from tests.builders import attribute, expression, partition, policy, resource, select, taint
+from tests.builders import attribute, expression, partition, policy, queue, resource, select, taint
 from tests.e2e.harness import Cluster, RefusedError
 
 ON_N = {"nodeNames": ["n"]}
@@ -33,6 +33,17 @@ REFUSED = [
     (policy("a", namespaces=[]), "namespaces"),
     (policy("a", maxPer={"shelf": 2}), "maxPer"),
     (policy("a", maxPer={"node": 0}), "maxPer"),
+    (partition("p", autoscaled=True, **ON_N), "autoscaled partition"),
+    (partition("default", exclusive=False), "the default partition"),
+    (queue("q", gpu=101), "capacity"),
+    (queue("q", gpu="half"), "capacity"),
+    (queue("q", gpu=[1]), "capacity"),
+    (queue("q", gpu={}), "capacity"),
+    (queue("q", gpu={"cpu": "many"}), "capacity"),
+    (queue("q", gpu={"cpu": -1}), "capacity"),
+    (queue("q", defaultPartition="gpu"), "one of partitions"),
+    (queue("q", parent="default"), "cannot be a parent"),
+    (queue("default", namespaces=["a"]), "no other admits"),
     (policy("a", tags=["a,b"]), "tags"),
     (policy("a", tolerations=[{"key": "a", "tolerationSeconds": 5}]), "needs effect NoExecute"),
     (policy("a", tolerations=[{"effect": "NoSchedule"}]), "needs operator Exists"),

@@ -16,6 +16,7 @@ from heddle.model.wire import timestamp
 from tests.builders import namespace, plural, taints_of
 
 START = 1_800_000_000.0
+GRACE = 30
 NAMESPACED = {"Pod", "DaemonSet", "PersistentVolumeClaim", "PodDisruptionBudget"}
 
 
@@ -84,7 +85,7 @@ class World:
 
     def settle(self):
         for _ in range(100_000):
-            if not (self._write_node() or self._schedule() or self._evict()):
+            if not (self._write_node() or self._evict() or self._schedule()):
                 return self
         raise AssertionError("the core does not come to rest")
 
@@ -113,6 +114,12 @@ class World:
         changes = Statuses(self.engine).changes(self.now)
         (status,) = (status for each, named, _, status in changes if (each.name, named) == (kind, name))
         return status | status["conditions"][0]
+
+    def bound(self, body):
+        """For subclasses that watch."""
+
+    def evicting(self, body, message):
+        """Likewise."""
 
     def _declare(self, kind):
         self.engine.declare(kind, [copy.deepcopy(body) for body in self.objects.values() if body["kind"] == kind.name])
@@ -148,6 +155,7 @@ class World:
             body["metadata"]["annotations"]["heddle.dev/decision"] = encode_decision(placement.cycle.decision)
             body["status"] = {"conditions": [{"type": "PodScheduled", "lastTransitionTime": timestamp(self.now)}]}
             self._feed(body)
+            self.bound(body)
         return stepped or units
 
     def _evict(self):
@@ -155,9 +163,10 @@ class World:
             self.evicted.append(expulsion.pod.name)
             self._drop("Pod", expulsion.pod.name)
         outbox = self.engine.cluster.disruptions.outbox
-        pods = outbox.popleft().pods if outbox else ()
-        for pod in pods:
+        eviction = outbox.popleft() if outbox else None
+        for pod in eviction.pods if eviction else ():
             self.evicted.append(pod.name)
-            self.objects["Pod", pod.name]["metadata"]["deletionTimestamp"] = timestamp(self.now)
+            self.objects["Pod", pod.name]["metadata"]["deletionTimestamp"] = timestamp(self.now + GRACE)
             self._feed(self.objects["Pod", pod.name])
-        return expulsion or pods
+            self.evicting(self.objects["Pod", pod.name], eviction.message)
+        return expulsion or eviction

@@ -7,6 +7,7 @@ from heddle.api import kinds
 from heddle.api.attribute import NodeAttribute
 from heddle.api.partition import Partition
 from heddle.api.policy import Policy
+from heddle.api.queue import Queue
 from heddle.api.schema import explain
 from heddle.model.wire import Json
 
@@ -61,5 +62,6 @@ class Catalog:
         self.partitions = Shelf[Partition](kinds.PARTITION)
         self.attributes = Shelf[NodeAttribute](kinds.ATTRIBUTE)
         self.policies = Shelf[Policy](kinds.POLICY)
-        shelves: tuple[Shelf[Any], ...] = (self.partitions, self.attributes, self.policies)
+        self.queues = Shelf[Queue](kinds.QUEUE)
+        shelves: tuple[Shelf[Any], ...] = (self.partitions, self.attributes, self.policies, self.queues)
         self.shelves = {shelf.kind: shelf for shelf in shelves}

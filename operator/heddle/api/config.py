@@ -136,6 +136,8 @@ class Scopes(Model):
 class EvictionConfig(Model):
     settle_seconds: Annotated[float, Field(ge=0)] = 300
     """For how long a pod must be misplaced, without a break, before `duringExecution: Evict` moves it."""
+    victim_timeout_seconds: Annotated[float, Field(ge=0)] = 60
+    """For how long after the end of its grace period a victim's room is still waited for."""
 
 
 class Config(Model):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from heddle.api import partition
+from heddle.api import partition, queue
 from heddle.api.attribute import NodeAttributeSpec, NodeAttributeStatus
 from heddle.api.policy import PlacementPolicySpec, PlacementPolicyStatus
 from heddle.api.schema import Model, Rule, Status
@@ -61,6 +61,8 @@ PARTITION = Kind(
     (
         Column("Nodes", "integer", ".status.nodes"),
         Column("GPUs", "string", ".status.gpus"),
+        Column("Exclusive", "boolean", ".spec.exclusive"),
+        Column("Reclaim", "boolean", ".spec.reclaim", wide=True),
         Column("Priority", "integer", ".spec.priority", wide=True),
     ),
     (_NAME_IS_A_LABEL_VALUE, *partition.OBJECT_RULES),
@@ -81,9 +83,26 @@ POLICY = Kind(
     PlacementPolicyStatus,
     (
         Column("Partition", "string", ".spec.partition"),
+        Column("Queue", "string", ".spec.queue"),
         Column("Pods", "integer", ".status.pods"),
         Column("Waiting", "integer", ".status.waiting"),
         Column("Priority", "integer", ".spec.priority", wide=True),
     ),
 )
-KINDS = (PARTITION, ATTRIBUTE, POLICY)
+QUEUE = Kind(
+    "Queue",
+    "queues",
+    "hq",
+    queue.QueueSpec,
+    queue.QueueStatus,
+    (
+        Column("Parent", "string", ".spec.parent"),
+        Column("Guaranteed", "string", ".status.guaranteed"),
+        Column("Maximum", "string", ".status.maximum"),
+        Column("Used", "string", ".status.used"),
+        Column("Waiting", "integer", ".status.waiting"),
+        Column("Apps", "integer", ".status.runningApps", wide=True),
+    ),
+    (_NAME_IS_A_LABEL_VALUE, *queue.OBJECT_RULES),
+)
+KINDS = (PARTITION, ATTRIBUTE, POLICY, QUEUE)

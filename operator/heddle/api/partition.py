@@ -8,9 +8,10 @@ from pydantic import Field, WithJsonSchema
 
 from heddle.api.marking import Marking, MarkingSpec, no_reserved_keys
 from heddle.api.schema import Int32, LabelMap, Rule, Status, filled
-from heddle.match.expr import Has, Not, all_of
+from heddle.api.selectors import Namespaces, Selector, chosen_namespaces
+from heddle.match.expr import ALWAYS, Expr, Has, Not, all_of
 from heddle.model import names
-from heddle.model.taints import NO_SCHEDULE, Taint
+from heddle.model.taints import NO_SCHEDULE, PREFER_NO_SCHEDULE, Taint
 
 _PERCENT = "^(100|[1-9]?[0-9])%$"
 _WORKERS = all_of(*(Not(Has(role)) for role in names.CONTROL_PLANE_ROLES))
@@ -38,6 +39,10 @@ class Partition:
     marking: Marking
     size: int | str | None
     priority: int
+    shared: bool
+    reclaim: bool
+    admits: Expr
+    autoscaled_by: Selector | None  # the terms that its pods get
 
     def room(self, matching: int) -> int:
         """How many of the matching nodes it takes."""
@@ -53,24 +58,58 @@ class PartitionSpec(MarkingSpec):
     """Take only this many of the matching nodes, or a percentage of them ("25%", rounded up)."""
     priority: Int32 = 0
     """A node that two partitions want goes to the higher, then stays where it is, then goes by name."""
+    exclusive: bool = True
+    """If false, pods of the default partition may borrow idle room."""
+    reclaim: bool = False
+    """Evict borrowers, and then queues above their guarantee, when one of the partition's own pods waits."""
+    namespace_selector: Selector | None = None
+    """Who may run here, by their namespace's labels. Without it or `namespaces`, anyone who asks."""
+    namespaces: Namespaces | None = None
+    """Who may run here, by their namespace's name. "*" is every namespace."""
+    autoscaled: bool = False
+    """Give its pods nodeSelector's terms too, so that an autoscaler grows the right group of nodes."""
     labels: LabelMap = {}
     """Labels for the member nodes."""
 
-    rules = (no_reserved_keys("labels"),)
+    rules = (
+        no_reserved_keys("labels"),
+        Rule(
+            "an autoscaled partition cannot have nodeNames, since its pods get nodeSelector's terms",
+            f"!(self.autoscaled && {filled('nodeNames')})",
+            lambda self: not (self.autoscaled and self.node_names),
+        ),
+    )
 
     @property
-    def touches_nodes(self) -> bool:
-        return bool(self.node_selector or self.node_names or self.size is not None or self.labels or self.taints)
+    def fits_default(self) -> bool:
+        chooses = self.node_selector or self.node_names or self.size is not None
+        return self.exclusive and not (
+            chooses or self.labels or self.taints or self.namespace_selector or self.namespaces
+        )
 
     def compile(self, name: str) -> Partition:
-        own = Taint(names.PARTITION, NO_SCHEDULE, name)
+        admits = chosen_namespaces(self.namespace_selector, self.namespaces) or ALWAYS
+        # Where Heddle has nothing to enforce, any scheduler's pods may borrow.
+        open_to_all = not (self.exclusive or self.reclaim) and admits == ALWAYS
+        own = Taint(names.PARTITION, PREFER_NO_SCHEDULE if open_to_all else NO_SCHEDULE, name)
         labels = {names.PARTITION: name, **self.labels}
-        marking = self.marking(f"Partition/{name}", labels, among=_WORKERS, taints=(own,))
-        return Partition(name, marking, self.size, self.priority)
+        return Partition(
+            name=name,
+            marking=self.marking(f"Partition/{name}", labels, among=_WORKERS, taints=(own,)),
+            size=self.size,
+            priority=self.priority,
+            shared=not self.exclusive,
+            reclaim=self.reclaim,
+            admits=admits,
+            autoscaled_by=self.node_selector if self.autoscaled else None,
+        )
 
 
 _CHOOSES = f"(has(self.nodeSelector) || {filled('nodeNames')})".replace("self.", "self.spec.")
-_MARKS = f"(has(self.size) || {filled('labels')} || {filled('taints')})".replace("self.", "self.spec.")
+_MARKS = (
+    f"(has(self.size) || {filled('labels')} || {filled('taints')} || !self.exclusive "
+    "|| has(self.namespaceSelector) || has(self.namespaces))"
+).replace("self.", "self.spec.")
 
 OBJECT_RULES = (
     Rule(
@@ -79,10 +118,9 @@ OBJECT_RULES = (
         lambda self: self.name == names.DEFAULT or self.spec.node_selector or self.spec.node_names,
     ),
     Rule(
-        "the default partition holds the nodes that no other claims: it takes no nodeSelector, nodeNames, size, "
-        "labels or taints",
+        "the default partition holds the nodes that no other claims: it sets only reclaim and autoscaled",
         f"self.metadata.name != 'default' || !({_CHOOSES} || {_MARKS})",
-        lambda self: self.name != names.DEFAULT or not self.spec.touches_nodes,
+        lambda self: self.name != names.DEFAULT or self.spec.fits_default,
     ),
 )
 

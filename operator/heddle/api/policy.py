@@ -54,6 +54,8 @@ class Policy:
     selects: Expr
     priority: int
     partition: str | None
+    queue: str | None
+    borrow: bool | None
     profile: str | None
     tolerations: tuple[Toleration, ...]
     app: str | None
@@ -82,6 +84,10 @@ class PlacementPolicySpec(Model):
     """Where policies disagree on a single value, the higher wins, then the first by name."""
     partition: ShortName | None = None
     """The partition that the pods run in."""
+    queue: ShortName | None = None
+    """Their queue, which must admit their namespace."""
+    borrow: bool | None = None
+    """Whether pods of the default partition may borrow. All but Spark drivers and Ray heads may by default."""
     profile: NodeName | None = None
     """The scheduler profile, for pods that name no other than the default."""
     tolerations: Annotated[list[TolerationSpec], Field(max_length=32)] = []
@@ -126,6 +132,8 @@ class PlacementPolicySpec(Model):
             selects=self._selects(),
             priority=self.priority,
             partition=self.partition,
+            queue=self.queue,
+            borrow=self.borrow,
             profile=self.profile,
             tolerations=tuple(Toleration(**toleration.model_dump()) for toleration in self.tolerations),
             app=self.app,

@@ -2,7 +2,7 @@
 
 import click
 
-from heddle.cli import agent, crds, run, sandbox
+from heddle.cli import agent, crds, imports, run, sandbox
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -11,5 +11,5 @@ def main() -> None:
     """Node partitions, attributes, queues and placement constraints for Kubernetes."""
 
 
-for command in (run.run, agent.agent, sandbox.sandbox, crds.crds):
+for command in (run.run, agent.agent, sandbox.sandbox, crds.crds, imports.imports):
     main.add_command(command)

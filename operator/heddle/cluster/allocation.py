@@ -5,12 +5,14 @@ from enum import IntEnum
 from typing import Protocol
 
 from heddle.match.facts import PodFacts
+from heddle.model import names
 
 
 class State(IntEnum):
     HELD = 0  # room kept for a pod that cannot start yet
     ASSUMED = 1  # decided, and on its way to the API server
     BOUND = 2
+    LEAVING = 3  # terminating, or its eviction has been asked for
 
 
 class Allocation(PodFacts, gc=False, eq=False):
@@ -21,6 +23,15 @@ class Allocation(PodFacts, gc=False, eq=False):
     @property
     def held(self) -> bool:
         return self.state is State.HELD
+
+    @property
+    def spared(self) -> bool:
+        """Exempt pods and node agents, which only NoExecute evicts."""
+        return not self.decision.queue or self.pod.daemon_set is not None
+
+    def borrows(self, partition: str) -> bool:
+        """Whether it is a stranger in its node's partition, as other schedulers' pods are in any but the default."""
+        return (self.decision.partition or names.DEFAULT) != partition
 
     @property
     def dearness(self) -> tuple[bool, int, float, str]:

@@ -26,7 +26,7 @@ class Disruptions:
         self._refused: dict[str, tuple[float, str]] = {}
 
     def going(self, pod: Pod) -> bool:
-        return pod.deleting or pod.uid in self.pending
+        return pod.deleting > 0 or pod.uid in self.pending
 
     def cost(self, pods: Iterable[Pod]) -> Counter[str]:
         """How many disruptions evicting these pods takes from each budget."""
@@ -34,11 +34,11 @@ class Disruptions:
 
     def obstacle(self, pods: list[Pod], now: float) -> str | None:
         """Why these pods cannot all be evicted now."""
-        for pod in pods:
+        for pod in pods if self._budgets or self._refused else ():
             if pod.uid in self._refused and self._refused[pod.uid][0] > now:
                 return self._refused[pod.uid][1]
             if len(self._covering(pod)) > 1 and not self.going(pod):
-                return "more than one PodDisruptionBudget covers it"
+                return f"more than one PodDisruptionBudget covers {pod}"
         for key, count in self.cost(pods).items() if self._budgets else ():
             if count > self._budgets[key].allowed - self._spent[key]:
                 return f"PodDisruptionBudget {key} does not allow it"
@@ -46,7 +46,7 @@ class Disruptions:
 
     def evict(self, pods: Iterable[Pod], reason: str, message: str) -> None:
         """They go in this order, but drivers last."""
-        fresh = sorted((pod for pod in pods if not self.going(pod)), key=lambda pod: pod.driver)
+        fresh = sorted(pods, key=lambda pod: pod.driver)
         for pod in fresh:
             cost = self._charged[pod.uid] = self.cost([pod])
             self._spent.update(cost)
@@ -61,9 +61,8 @@ class Disruptions:
             self._spent.subtract(self._charged.pop(uid))
 
     def refused(self, pod: Pod, why: str, now: float) -> None:
-        if pod.uid in self.pending:
-            self.settled(pod.uid)
-            self._refused[pod.uid] = (now + COOL_OFF, why)
+        self.settled(pod.uid)
+        self._refused[pod.uid] = (now + COOL_OFF, f"an eviction was refused: {why}")
 
     def _covering(self, pod: Pod) -> list[DisruptionBudget]:
         budgets = self._budgets.grouped(_namespace).get(pod.namespace, ())

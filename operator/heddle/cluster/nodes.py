@@ -55,6 +55,10 @@ def _partition(node: Node) -> str:
     return node.partition
 
 
+def _healthy(node: Node) -> bool:
+    return node.healthy
+
+
 class Nodes:
     """A slot is also held for a node that is not there, while pods are bound to its name."""
 
@@ -104,8 +108,13 @@ class Nodes:
     def partitions(self) -> Column[str]:
         return self.column(_partition)
 
-    def members(self, partition: str) -> Mask:
-        return self.cached((_partition, partition), lambda: self.partitions.among(frozenset({partition})))
+    @property
+    def healthy(self) -> Mask:
+        """Ready, and not cordoned."""
+        return self.cached(_healthy, lambda: self.column(_healthy).map(bool))
+
+    def members(self, *partitions: str) -> Mask:
+        return self.cached((_partition, partitions), lambda: self.partitions.among(frozenset(partitions)))
 
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
         """Something computed from the nodes alone, kept until one of them changes. Never modify it."""

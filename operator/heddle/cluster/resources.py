@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from heddle.cluster.allocation import Allocation
 from heddle.cluster.arrays import Amounts, Recent, Rows, grown
-from heddle.model.requests import Requests
 
 _LOG_LENGTH = 4096
 
@@ -40,9 +39,6 @@ class Resources:
 
     def used(self, resource: str, rows: Rows = slice(None)) -> Amounts:
         return self.allocatable(resource)[rows] - self.free(resource)[rows]
-
-    def fits(self, requests: Requests, slot: int) -> bool:
-        return all(amount <= self.free(resource)[slot] for resource, amount in requests.amounts)
 
     def derive(self, key: Hashable, compute: Callable[[Rows], NDArray[Any]]) -> NDArray[Any]:
         """An array in which each node's element depends on that node's resources alone.

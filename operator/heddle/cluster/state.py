@@ -1,22 +1,28 @@
 """The cluster as the scheduler sees it. It changes only through nodes and allocations coming and going."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
 from types import TracebackType
 from typing import Self
+
+import msgspec
 
 from heddle.api.catalog import Catalog
 from heddle.api.config import Config
 from heddle.cluster.allocation import Allocation, Ledger, State
+from heddle.cluster.census import Census
 from heddle.cluster.counts import Counts
 from heddle.cluster.disruptions import Disruptions
 from heddle.cluster.images import Images
 from heddle.cluster.nodes import Nodes
 from heddle.cluster.resources import Resources
 from heddle.cluster.stores import Stores
+from heddle.cluster.usage import Usage
 from heddle.model.decision import Decision
 from heddle.model.node import Node
 from heddle.model.pod import Pod
 from heddle.model.wire import Labels
+from heddle.queues.tree import Tree
 
 
 class Cluster:
@@ -32,9 +38,25 @@ class Cluster:
         self.images = Images()
         self.stores = Stores()
         self.disruptions = Disruptions(self.stores.disruption_budgets)
-        self._ledgers: tuple[Ledger, ...] = (self.resources, self.counts)
+        self.usage = Usage(self.nodes)
+        self._by_partition: list[Ledger] = [self.usage]  # what they charge depends on the node
+        self._ledgers: list[Ledger] = [self.resources, self.counts, self.usage]
         self._journal: list[tuple[Allocation, int]] = []
         self._open_transactions = 0
+
+    @cached_property
+    def census(self) -> Census:
+        """Kept only from the first time that a victim is looked for."""
+        census = Census(self.nodes, self.allocations.values())
+        self._ledgers.append(census)
+        self._by_partition.append(census)
+        return census
+
+    def set_queues(self, tree: Tree) -> None:
+        if not self.usage.adopt(tree):
+            self.usage.reset(tree)
+            for allocation in self.allocations.values():
+                self.usage.charge(allocation, 1)
 
     def put_node(self, node: Node) -> None:
         self._set_node(self.slot(node.name), node)
@@ -55,7 +77,10 @@ class Cluster:
 
     def tidy(self, slot: int) -> None:
         """Give up a slot that has neither a node nor pods."""
-        if not (self.nodes.records[slot] or self.residents[slot]):
+        if (
+            not (self.nodes.records[slot] or self.residents[slot])
+            and self.nodes.slots.get(self.nodes.names[slot]) == slot
+        ):
             self.nodes.release(slot)
 
     def pods_on(self, name: str) -> Iterator[Pod]:
@@ -76,8 +101,24 @@ class Cluster:
     def remove(self, allocation: Allocation) -> None:
         self._record(allocation, -1)
 
+    def evict(self, allocations: Iterable[Allocation], reason: str, message: str) -> None:
+        """From now on they count as leaving."""
+        staying = [self.allocations[each.pod.uid] for each in allocations if not self.disruptions.going(each.pod)]
+        self.disruptions.evict([each.pod for each in staying], reason, message)
+        for each in staying:
+            self._restate(each, State.LEAVING)
+
+    def eviction_refused(self, pod: Pod, why: str, now: float) -> None:
+        if pod.uid in self.disruptions.pending:
+            self.disruptions.refused(pod, why, now)
+            self._restate(self.allocations[pod.uid], State.BOUND)
+
     def transaction(self) -> "Transaction":
         return Transaction(self)
+
+    def _restate(self, allocation: Allocation, state: State) -> None:
+        self.remove(allocation)
+        self.add(msgspec.structs.replace(allocation, state=state))
 
     def _record(self, allocation: Allocation, sign: int) -> None:
         self._apply(allocation, sign)
@@ -94,8 +135,18 @@ class Cluster:
             ledger.charge(allocation, sign)
 
     def _set_node(self, slot: int, node: Node | None) -> None:
+        old = self.nodes.records[slot]
+        moves = (old and (old.partition, old.healthy)) != (node and (node.partition, node.healthy))
+        followers = [(ledger, each) for ledger in self._by_partition for each in self.residents[slot].values() if moves]
+        for ledger, allocation in followers:
+            ledger.charge(allocation, -1)
+        if moves or (old and node and old.allocatable != node.allocatable):
+            self.usage.offer(old, -1)
+            self.usage.offer(node, 1)
+            self.resources.offer(slot, node.allocatable if node else ())
         self.nodes.set(slot, node)
-        self.resources.offer(slot, node.allocatable if node else ())
+        for ledger, allocation in followers:
+            ledger.charge(allocation, 1)
 
 
 class Transaction:

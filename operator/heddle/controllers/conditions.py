@@ -10,6 +10,7 @@ from functools import lru_cache
 import structlog
 
 from heddle.framework import reasons
+from heddle.framework.reasons import PREEMPTING
 from heddle.framework.verdict import Verdict
 from heddle.kube.client import ApiError, Client
 from heddle.kube.events import Events
@@ -18,7 +19,7 @@ from heddle.model.events import Event, Subject
 from heddle.model.pod import Pod
 from heddle.model.resources import PODS
 from heddle.model.wire import Json, timestamp
-from heddle.scheduler.backlog import Backlog
+from heddle.scheduler.scheduler import Scheduler
 
 log = structlog.get_logger()
 
@@ -33,8 +34,11 @@ def _cause(message: str) -> str:
 
 
 class Conditions:
-    def __init__(self, client: Client, backlog: Backlog, events: Events, turn: Callable[[], Awaitable[None]]) -> None:
-        self._client, self._backlog, self._events, self._turn = client, backlog, events, turn
+    def __init__(
+        self, client: Client, scheduler: Scheduler, events: Events, turn: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._client, self._backlog, self._events, self._turn = client, scheduler.backlog, events, turn
+        self._cluster = scheduler.cluster
         self._news: dict[str, None] = {}
         self._recounts: dict[str, None] = {}
 
@@ -56,13 +60,16 @@ class Conditions:
                 if outdated := self._outdated(uid):
                     (self._news if _is_news(*outdated) else self._recounts)[uid] = None
 
-    def _outdated(self, uid: str) -> tuple[Pod, Verdict] | None:
+    def _outdated(self, uid: str) -> tuple[Pod, Verdict, str] | None:
         task = self._backlog.tasks.get(uid)
         verdict = task.shown if task else None
         if not (task and verdict) or verdict.condition == reasons.GATED.condition:  # the API server says that itself
             return None
-        shown = task.pod.unscheduled
-        return None if shown and (shown.reason, shown.message) == verdict[:2] else (task.pod, verdict)
+        pod, hold = task.pod, self._cluster.allocations.get(uid)
+        # Autoscalers take a nominated pod for placed, so only room that is on its way is named.
+        node = self._cluster.nodes.names[hold.slot] if hold and verdict.condition == PREEMPTING else ""
+        shown = pod.unscheduled and (pod.unscheduled.reason, pod.unscheduled.message, pod.nominated)
+        return None if shown == (*verdict[:2], node) else (pod, verdict, node)
 
     async def _write(self, until: float) -> None:
         while self._news and time.monotonic() < until:
@@ -70,26 +77,31 @@ class Conditions:
             await self._turn()
             if not (outdated := self._outdated(uid)):
                 continue
-            pod, verdict = outdated
+            pod, verdict, _ = outdated
             try:
-                await self._client.send(_patch(pod, verdict))
+                await self._client.send(_patch(*outdated))
             except ApiError as error:
                 if error.status not in (404, 409):
                     log.warning("cannot write a pod's condition", pod=str(pod), error=str(error))
                 self._recounts[uid] = None
                 continue
-            if _is_news(pod, verdict):
+            if _is_news(*outdated):
                 self._events.emit(
                     Event(Subject.pod(pod), "FailedScheduling", "Scheduling", verdict.message, warning=True)
                 )
 
 
-def _is_news(pod: Pod, verdict: Verdict) -> bool:
+def _is_news(pod: Pod, verdict: Verdict, node: str) -> bool:
     shown = pod.unscheduled
-    return not shown or shown.reason != verdict.condition or _cause(shown.message) != _cause(verdict.message)
+    return (
+        not shown
+        or node != pod.nominated
+        or shown.reason != verdict.condition
+        or _cause(shown.message) != _cause(verdict.message)
+    )
 
 
-def _patch(pod: Pod, verdict: Verdict) -> Patch:
+def _patch(pod: Pod, verdict: Verdict, node: str) -> Patch:
     condition: Json = {
         "type": "PodScheduled",
         "status": "False",
@@ -99,5 +111,8 @@ def _patch(pod: Pod, verdict: Verdict) -> Patch:
     if not pod.unscheduled:
         condition["lastTransitionTime"] = timestamp(time.time())
     # With the version, a late patch cannot land on a pod that has been bound since.
-    body = {"metadata": {"resourceVersion": pod.version}, "status": {"conditions": [condition]}}
+    body = {
+        "metadata": {"resourceVersion": pod.version},
+        "status": {"conditions": [condition], "nominatedNodeName": node or None},
+    }
     return Patch(PODS.path(pod.name, pod.namespace, "status"), body, "strategic-merge")

@@ -16,7 +16,7 @@ from heddle.kube.watch import Watch
 from heddle.model.effects import Advice, ExtenderBinding
 from heddle.model.pod import Pod
 from heddle.model.resources import NODES, PODS
-from heddle.model.wire import Object, decoder
+from heddle.model.wire import Json, Object, decoder
 from heddle.scheduler.scheduler import Scheduler
 
 log = structlog.get_logger()
@@ -58,7 +58,7 @@ class Consultant:
             return
         for task in [task for task in lot.tasks.values() if task.alone]:
             try:
-                task.advice = await self._ask(task.pod, scheduler.candidates(task, time.time()))
+                task.advice = await self._ask(task.pod, *scheduler.candidates(task, time.time()))
             except _FAULTS as error:
                 log.warning("extender failed", pod=str(task.pod), error=str(error))
                 task.advice = Advice(frozenset(), failure=f"An extender failed: {error}")
@@ -66,9 +66,9 @@ class Consultant:
         self._decide.ring()
         await asyncio.sleep(0)
 
-    async def _ask(self, pod: Pod, names: list[str]) -> Advice:
+    async def _ask(self, pod: Pod, names: list[str], victims: dict[str, list[Pod]]) -> Advice:
         advice = Advice(frozenset(names))
-        whole = await self._client.get(PODS.path(pod.name, pod.namespace)) if names else None
+        whole = await self._client.get(PODS.path(pod.name, pod.namespace)) if names or victims else None
         if whole is None:
             return Advice(frozenset())
         extenders = [each for each in self._extenders if each.config.wants(pod.requests)]
@@ -76,6 +76,9 @@ class Consultant:
             try:
                 if names and extender.config.filter_verb:
                     names = await extender.filter(whole, names, advice)
+                if victims and extender.config.preempt_verb:
+                    advice.victims = await extender.preempt(whole, await self._described(victims, extender))
+                    victims = {node: self._pods(node, uids) for node, uids in advice.victims.items()}
             except _FAULTS as error:
                 if not extender.config.ignorable:
                     raise
@@ -87,6 +90,18 @@ class Consultant:
             except _FAULTS as error:
                 log.warning("extender's scores ignored", pod=str(pod), error=str(error))
         return advice
+
+    def _pods(self, node: str, uids: set[str]) -> list[Pod]:
+        return [pod for pod in self._scheduler.cluster.pods_on(node) if pod.uid in uids]
+
+    async def _described(self, victims: dict[str, list[Pod]], extender: Extender) -> dict[str, list[Json]]:
+        if extender.config.node_cache_capable:
+            return {node: [{"UID": pod.uid} for pod in pods] for node, pods in victims.items()}
+        get = self._client.get
+        return {
+            node: [whole for pod in pods if (whole := await get(PODS.path(pod.name, pod.namespace)))]
+            for node, pods in victims.items()
+        }
 
     def _whole_nodes(self) -> Source:
         """The engine's records are too slim for an extender that keeps no nodes of its own."""

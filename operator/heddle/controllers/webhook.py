@@ -90,7 +90,9 @@ class Webhook:
         except ValueError as error:
             response |= {"allowed": False, "status": {"code": 400, "message": f"Heddle cannot read this pod: {error}"}}
         else:
-            if patch := routing.route(pod, review.user_info.username, self._engine.scheduler.resolver):
+            if patch := routing.route(
+                pod, review.user_info.username, self._engine.scheduler.resolver, self._engine.catalog
+            ):
                 response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)}
         reply = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
@@ -132,7 +134,7 @@ class Webhook:
             "admissionReviewVersions": ["v1"],
             "reinvocationPolicy": "IfNeeded",
         }
-        entries = webhook_rules.entries(policies, self._engine.cluster.config.exempt)
+        entries = webhook_rules.entries(self._engine.catalog, self._engine.cluster.config)
         webhooks = [{"name": f"route-{number}.heddle.dev"} | common | entry for number, entry in enumerate(entries)]
         stored = await self._client.get(MUTATING_WEBHOOKS.path(NAME))
         if stored is None:

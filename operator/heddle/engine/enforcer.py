@@ -1,28 +1,25 @@
 """`duringExecution: Evict`: moves running pods whose partition or placement no longer holds."""
 
 import math
+from collections import defaultdict
 
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.constraints import satisfied
 from heddle.framework.profile import PluginError
 from heddle.framework.verdict import Verdict
-from heddle.nodes.guards import BlastRadius
+from heddle.nodes.planner import Planner
 from heddle.policy.settings import Settings
 from heddle.scheduler.scheduler import Scheduler
 
 REVIEW_EVERY = 2.0
 _PAUSE_PER_POD = 0.001  # so that watching many pods takes a bounded share of the time
-_TRIALS = 200  # in one review
+_EVICTIONS = 200  # in one review
 
 
 class Enforcer:
-    def __init__(self, scheduler: Scheduler, blast: BlastRadius, partition_of: dict[str, str]) -> None:
-        self._scheduler, self._cluster, self._blast, self._partition_of = (
-            scheduler,
-            scheduler.cluster,
-            blast,
-            partition_of,
-        )
+    def __init__(self, scheduler: Scheduler, planner: Planner) -> None:
+        self._scheduler, self._cluster, self._planner = scheduler, scheduler.cluster, planner
+        self._moved: set[str] = set()  # evicted, and not gone yet
         self.since: dict[str, float] = {}  # by uid: when the pod was first seen misplaced
         self.due = 0.0
 
@@ -32,10 +29,10 @@ class Enforcer:
         watched = {each for policy in policies for each in cluster.counts.select(policy.selects)}
         self.due = now + REVIEW_EVERY + _PAUSE_PER_POD * len(watched) if policies else math.inf
 
-        alike: dict[tuple[Settings, str, object], list[Allocation]] = {}
+        alike: dict[tuple[Settings, str, object], list[Allocation]] = defaultdict(list)
         for each in filter(self._movable, watched):
-            key = (self._scheduler.resolver.resolve(each.pod), each.app, each.decision)
-            alike.setdefault(key, []).append(each)
+            settings = self._scheduler.resolver.resolve(each.pod)
+            alike[settings, each.app, each.decision].append(each)
         misplaced = [
             (each, settings) for (settings, *_), group in alike.items() for each, _ in self._violations(settings, group)
         ]
@@ -50,14 +47,16 @@ class Enforcer:
         return (
             allocation.state is State.BOUND
             and pod.spec.scheduler_name in self._scheduler.profiles
-            and not (pod.deleting or pod.daemon_set)
+            and not allocation.spared
         )
 
     def _violations(self, settings: Settings, group: list[Allocation]) -> list[tuple[Allocation, str]]:
         if not settings.evicts:
             return []
         nodes = self._cluster.nodes
-        checks = [(f'it is outside partition "{settings.partition}"', nodes.members(settings.partition))]
+        checks = [
+            (f'it is outside partition "{settings.partition}"', nodes.members(settings.partition, *settings.lenders))
+        ]
         for constraint in settings.constraints.hard:
             checks.append(
                 (f"{constraint.text} no longer holds", satisfied(self._cluster, constraint.expr, group[0], placed=True))
@@ -71,36 +70,43 @@ class Enforcer:
 
     def _mend(self, ripe: list[tuple[Allocation, Settings]], now: float) -> None:
         """Each eviction is played out before the next pod is judged, so no more go than it takes."""
-        cluster, disruptions = self._cluster, self._cluster.disruptions
+        cluster, evictions, hopeless = self._cluster, list[tuple[Allocation, str]](), set()
+        self._moved = {
+            uid for uid in self._moved & cluster.allocations.keys() if cluster.allocations[uid].state is State.LEAVING
+        }
         with cluster.transaction():
-            for uid in disruptions.pending:
-                cluster.remove(cluster.allocations[uid])
-            trials, hopeless = 0, set()
+            for uid in self._moved:  # their replacements may be yet to come
+                self._replace(cluster.allocations[uid], now)
             for allocation, settings in ripe:
                 pod = allocation.pod
-                if disruptions.going(pod) or (settings, pod.spec, pod.requests, allocation.slot) in hopeless:
+                case = (settings, pod.spec, pod.requests, allocation.slot)
+                if (
+                    case in hopeless
+                    or len(evictions) == _EVICTIONS
+                    or not (violations := self._violations(settings, [allocation]))
+                ):
                     continue
-                if not (violations := self._violations(settings, [allocation])) or disruptions.obstacle([pod], now):
+                if cluster.disruptions.obstacle([pod, *(each.pod for each, _ in evictions)], now):
                     continue
                 assert settings.evicts is not None
                 owner = f"PlacementPolicy/{settings.evicts.name}"
                 with cluster.transaction() as trial:
-                    if not self._replace(allocation, now):
-                        hopeless.add((settings, pod.spec, pod.requests, allocation.slot))
-                    elif not self._blast.admit(owner, 0, [pod.node], self._partition_of, now):
+                    if self._replace(allocation, now) and not self._planner.blast.admit(
+                        owner, 0, [pod.node], self._planner.partition_of, now
+                    ):
                         trial.commit()
-                        disruptions.evict(
-                            [pod], "PlacementViolated", f"Evicted by {owner}: on node {pod.node}, {violations[0][1]}"
-                        )
-                        trials += 1
-                if trials == _TRIALS:
-                    return
+                        evictions.append((allocation, f"Evicted by {owner}: on node {pod.node}, {violations[0][1]}."))
+                    else:
+                        hopeless.add(case)
+        for allocation, message in evictions:
+            self._moved.add(allocation.pod.uid)
+            cluster.evict([allocation], "PlacementViolated", message)
 
     def _replace(self, allocation: Allocation, now: float) -> bool:
         """Move the pod to where its replacement would go, if anywhere."""
         placer, task = self._scheduler.placer, self._scheduler.task(allocation.pod)
         self._cluster.remove(allocation)
-        cycle = placer.begin(task, now)
+        cycle = placer.imagine(task, now)
         try:
             feasible = placer.feasible(task, cycle)
             if isinstance(feasible, Verdict):

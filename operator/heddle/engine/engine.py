@@ -6,6 +6,7 @@ from heddle.api import kinds
 from heddle.api.config import Config
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.state import Cluster
+from heddle.engine.drainer import Drainer
 from heddle.engine.enforcer import Enforcer
 from heddle.engine.labeller import Labeller
 from heddle.engine.profiles import build_profiles
@@ -15,6 +16,7 @@ from heddle.model.decision import Decision, decode_decision
 from heddle.model.node import Node
 from heddle.model.pod import Pod
 from heddle.model.wire import Json, Labels
+from heddle.queues.tree import Tree
 from heddle.scheduler.scheduler import Scheduler
 
 
@@ -24,7 +26,8 @@ class Engine:
         self.catalog = self.cluster.catalog
         self.scheduler = Scheduler(self.cluster, build_profiles(config), random.Random(seed))
         self.labeller = Labeller(self.cluster, lambda: self.scheduler.backlog.notice(Change.NODE))
-        self.enforcer = Enforcer(self.scheduler, self.labeller.planner.blast, self.labeller.planner.partition_of)
+        self.enforcer = Enforcer(self.scheduler, self.labeller.planner)
+        self.drainer = Drainer(self.cluster, self.labeller.planner)
         self.pods: dict[str, Pod] = {}
         self.nodes: dict[str, Node] = {}
         self.revision = 0  # grows with every change that a status may show
@@ -34,20 +37,22 @@ class Engine:
     @property
     def due(self) -> float:
         """When `step` next has something to do."""
-        return 0.0 if self._reload else min(self.labeller.due, self.scheduler.due, self.enforcer.due)
+        return 0.0 if self._reload else min(self.labeller.due, self.scheduler.due, self.enforcer.due, self.drainer.due)
 
     def refresh(self, now: float) -> None:
         """Bring all that is derived up to date. Call it only once every list is complete."""
         if self._reload:
             self._reload = False
-            self.scheduler.reload()
             self._observe_again()
-            self.enforcer.due = 0.0
+            self.scheduler.reload()
+            self.enforcer.due = self.drainer.due = 0.0
         if self.labeller.due <= now:
             self.labeller.review(now)
             self.revision += 1
         if self.enforcer.due <= now:
             self.enforcer.review(now)
+        if self.drainer.due <= now and self.drainer.review(now):
+            self.revision += 1
 
     def step(self, now: float) -> bool:
         """Decide on one waiting pod. Returns whether there was one."""
@@ -59,7 +64,10 @@ class Engine:
         self.revision += 1
         if changed := self.catalog.shelves[kind].replace(bodies):
             self._reload = True
-            self.scheduler.resolver.reload()
+            if kind is kinds.QUEUE:
+                self.cluster.set_queues(Tree(self.catalog.queues.valid))
+                self.scheduler.backlog.wake_all()
+            self.scheduler.resolver.reload(self.cluster.usage.tree)
             if kind in (kinds.PARTITION, kinds.ATTRIBUTE):
                 self.labeller.planner.reload()
         return changed
@@ -94,6 +102,8 @@ class Engine:
     def put_pod(self, pod: Pod) -> None:
         if self.pods.get(pod.uid) == pod:
             return
+        if not self.pods:  # there is nothing to look at again
+            self._basis = self.scheduler.resolver.basis()
         self.pods[pod.uid] = pod
         self.revision += 1
         if pod.node:
@@ -111,11 +121,12 @@ class Engine:
         self.cluster.disruptions.settled(uid)
         if allocation := self.cluster.allocations.get(uid):
             self.cluster.remove(allocation)
-            self.cluster.tidy(allocation.slot)
-            self.scheduler.freed(allocation.slot)
+            self.scheduler.vacancies.note(allocation)
 
     def eviction_refused(self, pod: Pod, why: str, now: float) -> None:
-        self.cluster.disruptions.refused(pod, why, now)
+        self.cluster.eviction_refused(pod, why, now)
+        if allocation := self.cluster.allocations.get(pod.uid):
+            self.scheduler.vacancies.wake_holders(allocation.slot)
         self.revision += 1
 
     def _observe_again(self) -> None:
@@ -125,36 +136,32 @@ class Engine:
             self._basis = basis
             for allocation in list(self.cluster.allocations.values()):
                 pod = allocation.pod
-                if (
-                    pod.node
-                    and not _stored_decision(pod)
-                    and self.scheduler.resolver.observe(pod) != allocation.decision
-                ):
+                if pod.node and self._decision(pod) != allocation.decision:
                     self._put_bound(pod)
+
+    def _decision(self, pod: Pod) -> Decision:
+        stored = decode_decision(pod.annotations[names.DECISION]) if names.DECISION in pod.annotations else None
+        return stored or self.scheduler.resolver.observe(pod)
 
     def _put_bound(self, pod: Pod) -> None:
         cluster = self.cluster
         self.scheduler.forget(pod.uid)
         slot = cluster.slot(pod.node)
-        decision = _stored_decision(pod) or self.scheduler.resolver.observe(pod)
+        decision = self._decision(pod)
         if pod.deleting:
             cluster.disruptions.settled(pod.uid)
+        state = State.LEAVING if cluster.disruptions.going(pod) else State.BOUND
         before = cluster.allocations.get(pod.uid)
-        if before and _charged_alike(before, pod, slot, decision):
-            before.pod, before.state = pod, State.BOUND
+        if before and state is State.BOUND and _charged_alike(before, pod, slot, decision):
+            before.pod, before.state = pod, state
         else:
             if before:
                 cluster.remove(before)
-                self.scheduler.freed(before.slot)
-            cluster.allocate(pod, decision, slot, State.BOUND)
+            cluster.allocate(pod, decision, slot, state)
             if before:
-                cluster.tidy(before.slot)
+                self.scheduler.vacancies.note(before)
             self.scheduler.backlog.notice(Change.POD_CAME)
         self.labeller.watch_deadline(pod)
-
-
-def _stored_decision(pod: Pod) -> Decision | None:
-    return decode_decision(pod.annotations[names.DECISION]) if names.DECISION in pod.annotations else None
 
 
 def _charged_alike(allocation: Allocation, pod: Pod, slot: int, decision: Decision) -> bool:

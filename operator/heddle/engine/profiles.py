@@ -62,6 +62,8 @@ def _build(given: ProfileConfig, config: Config) -> Profile:
         setattr(profile, point, [instances[name] for name in weights if hasattr(instances[name], point)])
         if point == "score":
             profile.weights = weights
+        if point == "post_filter":
+            profile.preempts = "DefaultPreemption" in weights
         if point == "reserve":
             profile.unreserve = [instances[name] for name in weights if hasattr(instances[name], "unreserve")]
     profile.opaque = not instances.keys() <= _BUILT_IN.keys()

@@ -7,21 +7,20 @@ from typing import Any
 import numpy as np
 
 from heddle.api import kinds
+from heddle.api.attribute import NodeAttribute
 from heddle.api.catalog import Declared
 from heddle.api.marking import Marking
 from heddle.api.partition import Partition
 from heddle.api.policy import Policy
 from heddle.engine.engine import Engine
+from heddle.engine.queue_status import queue_report, waiting_by_queue
 from heddle.model import names, quantity
-from heddle.model.node import Node
+from heddle.model.problem import Problem, listing
 from heddle.model.wire import Json, timestamp
-from heddle.nodes.guards import Problem, listing
+
+_LISTED = 20
 
 Report = tuple[Json, Problem | None]
-
-
-def _healthy(node: Node) -> bool:
-    return node.healthy
 
 
 class Statuses:
@@ -34,6 +33,7 @@ class Statuses:
         for node, clashes in engine.labeller.clashes.items():
             for clash in clashes:
                 self._clashes[clash.owner][node] = clash.message
+        self._waiting = waiting_by_queue(engine) if engine.catalog.queues.valid else Counter()
         self._pods = self._count_pods() if engine.catalog.policies.valid else {}
 
     def changes(self, now: float) -> Iterator[tuple[kinds.Kind, str, Declared, Json]]:
@@ -57,12 +57,14 @@ class Statuses:
             return self._partition(resource)
         if kind is kinds.POLICY:
             return self._policy(resource)
-        return {"nodes": len(self._chosen(resource.marking))}, self._marking_problem(resource.marking)
+        if kind is kinds.QUEUE:
+            return queue_report(self._engine, name, self._waiting[name])
+        return self._attribute(resource)
 
     def amounts(self, partition: str) -> tuple[dict[str, int], dict[str, int]]:
         """Capacity and use, over the same nodes."""
         nodes, resources = self._engine.cluster.nodes, self._engine.cluster.resources
-        rows = np.flatnonzero(nodes.members(partition) & nodes.column(_healthy).map(bool))
+        rows = np.flatnonzero(nodes.members(partition) & nodes.healthy)
         capacity = {name: total for name in resources.names if (total := int(resources.allocatable(name)[rows].sum()))}
         return capacity, {name: int(resources.used(name, rows).sum()) for name in capacity}
 
@@ -80,6 +82,22 @@ class Statuses:
             taken = f", and other partitions hold {matching - members} of them" if matching > members else ""
             problem = Problem("TooFewNodes", f"It has {members} of {room} nodes: {matching} match{taken}.")
         return fields, problem
+
+    def _attribute(self, attribute: NodeAttribute) -> Report:
+        count, problem = len(self._chosen(attribute.marking)), self._marking_problem(attribute.marking)
+        if not (progress := self._engine.drainer.progress.get(attribute)):
+            return {"nodes": count}, problem
+        drain = {
+            "drained": progress.drained,
+            "draining": progress.draining[:_LISTED],
+            "blockers": progress.blockers[:_LISTED],
+        }
+        if not problem and progress.drained < count:
+            blocked = f" It waits for {progress.blockers[0]}." if progress.blockers else ""
+            problem = Problem(
+                "DrainBlocked" if blocked else "Draining", f"{progress.drained} of {count} nodes are empty.{blocked}"
+            )
+        return {"nodes": count, "drain": drain}, problem
 
     def _chosen(self, marking: Marking) -> list[str]:
         return self._labeller.planner.chosen.get(marking, [])
@@ -126,6 +144,8 @@ class Statuses:
             return fields, Problem(
                 "PartitionNotFound", f'Partition "{policy.partition}" does not exist: its pods wait.'
             )
+        if policy.queue not in (None, names.DEFAULT) and policy.queue not in self._engine.catalog.queues.declared:
+            return fields, Problem("QueueNotFound", f'Queue "{policy.queue}" does not exist: its pods wait.')
         if policy.profile not in (None, *self._engine.scheduler.profiles):
             return fields, Problem("ProfileNotFound", f'Heddle has no profile "{policy.profile}": its pods wait.')
         if self._routed is not None and policy not in self._routed:

@@ -7,7 +7,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 
-from heddle.api.policy import Policy
+from heddle.api.catalog import Catalog
+from heddle.api.config import Config
 from heddle.engine.routing import CONTROLLER_MANAGER, DAEMON_SET_CONTROLLER
 from heddle.match.expr import (
     ALWAYS,
@@ -35,20 +36,25 @@ MAX_ENTRIES = 8
 MAX_ALTERNATIVES = 32
 MAX_EXPRESSION = 50_000
 
+_SCHEDULER = ":scheduler"
 _ANNOTATION = ":annotation:"
 _ASKS = (*map(Has, names.ROUTING_LABELS), *(Has(_ANNOTATION + key) for key in names.ROUTING_ANNOTATIONS))
 _ROUTABLE = (
-    f"object.spec.?schedulerName.orValue('') == '{names.DEFAULT_SCHEDULER}' && object.spec.?nodeName.orValue('') == '' "
+    "object.spec.?nodeName.orValue('') == '' "
     f"&& request.userInfo.username != '{DAEMON_SET_CONTROLLER}' "
     f"&& !(request.userInfo.username == '{CONTROLLER_MANAGER}' "
     "&& object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet'))"
 )
 
 
-def entries(policies: Iterable[Policy], exempt: tuple[str, ...]) -> list[Json]:
+def entries(catalog: Catalog, config: Config) -> list[Json]:
     """Namespace labels are out of reach of CEL here, so each namespace selector takes an entry of its own."""
     groups: dict[Expr, list[Expr]] = {ALWAYS: list(_ASKS)}
-    for policy in policies:
+    # A pod that names Heddle needs the webhook only for the terms of an autoscaled partition.
+    ours = config.profile_names if any(each.autoscaled_by for each in catalog.partitions.valid.values()) else []
+    groups[ALWAYS] += [one_of(_SCHEDULER, ours)] if ours else []
+    routable = f"{_cel(one_of(_SCHEDULER, [names.DEFAULT_SCHEDULER, *ours]))} && {_ROUTABLE}"
+    for policy in catalog.policies.valid.values():
         for branch in disjuncts(policy.selects):
             on_namespace = [part for part in conjuncts(branch) if _tests_namespace_labels(part)]
             on_pod = [part for part in conjuncts(branch) if part not in on_namespace]
@@ -58,10 +64,10 @@ def entries(policies: Iterable[Policy], exempt: tuple[str, ...]) -> list[Json]:
     return [
         {
             "namespaceSelector": {
-                "matchExpressions": _not_exempt(exempt) + [_requirement(part) for part in conjuncts(key)]
+                "matchExpressions": _not_exempt(config.exempt) + [_requirement(part) for part in conjuncts(key)]
             },
             "matchConditions": [
-                {"name": "routable", "expression": _ROUTABLE},
+                {"name": "routable", "expression": routable},
                 {"name": "selected", "expression": _any_cel(alternatives)},
             ],
         }
@@ -123,6 +129,8 @@ def _cel(expr: Expr) -> str:
             return f"({' || '.join(map(_cel, parts)) or 'false'})"
         case Not(part):
             return f"!{_cel(part)}"
+        case In(key, values) if key == _SCHEDULER:
+            return f"(object.spec.?schedulerName.orValue('') in {json.dumps(sorted(values))})"
         case In(key, values) if key == NAMESPACE:
             return f"(request.namespace in {json.dumps(sorted(values))})"
         case In(key, values):

@@ -7,13 +7,17 @@ from typing import Any
 from heddle.cluster.arrays import Mask
 from heddle.cluster.state import Cluster
 from heddle.framework.permit import WaitingPod
+from heddle.framework.reasons import shortage
 from heddle.framework.verdict import Rejection
 from heddle.match.facts import PodFacts
+from heddle.model import names
 from heddle.model.decision import Decision
 from heddle.model.effects import Advice
 from heddle.model.pod import Pod
 from heddle.model.taints import Toleration
 from heddle.policy.settings import ANYWHERE, Settings
+
+_BORROWING = (Toleration(names.PARTITION, "Exists"),)
 
 
 @dataclass(slots=True, eq=False)
@@ -37,7 +41,19 @@ class Cycle:
     @property
     def tolerations(self) -> tuple[Toleration, ...]:
         """The pod's own, and those that its policies and partition give it."""
-        return self.pod.spec.tolerations + self.settings.granted
+        return self.pod.spec.tolerations + self.settings.granted + (_BORROWING if self.settings.lenders else ())
+
+    @property
+    def demand(self) -> dict[str, int]:
+        """After filtering: the requests that had to fit. A profile can ignore some."""
+        checked = {rejection.reason for rejection in self.rejections}
+        return {resource: amount for resource, amount in self.pod.requests.amounts if shortage(resource) in checked}
+
+    @property
+    def reach(self) -> Mask:
+        """The nodes of the pod's partition, and of those that it may borrow from."""
+        lenders = self.settings.lenders
+        return self.cluster.nodes.members(self.settings.partition, *lenders) if lenders else self.home
 
     @property
     def home(self) -> Mask:

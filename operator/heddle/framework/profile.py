@@ -60,6 +60,7 @@ class Profile:
     bind: list[points.Bind] = field(default_factory=list)
     post_bind: list[points.PostBind] = field(default_factory=list)
     weights: dict[str, int] = field(default_factory=dict)
+    preempts: bool = False  # by priority; reclaim is the Partitions' to switch on
     opaque: bool = False  # it has a plugin from outside, which may tell any two pods apart
 
     def rank(self, pod: Pod) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 UNSCHEDULABLE = "Unschedulable"
+PREEMPTING = "Preempting"
 SCHEDULER_ERROR = "SchedulerError"
 
 
@@ -18,6 +19,7 @@ class Change(IntEnum):
     ROOM = auto()  # a node now has room for the pod's requests
     POD_LEFT = auto()
     POD_CAME = auto()
+    QUOTA = auto()  # a queue that shares a limit with the pod's uses less
     STORAGE = auto()
 
 
@@ -45,6 +47,7 @@ def _filled(reason: Reason, subjects: tuple[object, ...]) -> Reason:
 
 # About a node.
 OUTSIDE_PARTITION = Reason('outside partition "{}"')
+DRAINING = Reason("being drained")
 CORDONED = Reason("cordoned")
 TAINTED = Reason("with untolerated taint {}")
 NOT_SELECTED = Reason("not matching the pod's nodeSelector or node affinity")
@@ -75,6 +78,11 @@ NO_SCOPE_LABEL = Reason("without the label {}")
 BREAKS_BATCH = Reason("Wherever it fits, it would break a constraint of a pod placed with it.", _ANY_POD, retry_after=1)
 EXTENDER_OBJECTS = Reason("rejected by an extender ({})", _A_POD_LEAVING, retry_after=30)
 NOT_PUT_TO_EXTENDER = Reason("that the extenders have yet to see", condition="ExtenderPending", retry_after=0.1)
+QUEUE_FULL = Reason("barred while {} is at its maximum of {}", (Change.NODE, Change.QUOTA), True, "QueueFull")
+LARGER_THAN_QUEUE = Reason(
+    "barred because it asks for more than the maximum of {}, which is {}", condition="ExceedsQueueMaximum"
+)
+UNCOUNTED = Reason("not ready or cordoned, and so outside its queue's share")
 SETTLING = Reason("still being labelled or tainted by Heddle", condition="NodesUpdating")
 TOLERATED_BRIEFLY = Reason("with a NoExecute taint that the pod tolerates only for a time")
 
@@ -82,8 +90,20 @@ TOLERATED_BRIEFLY = Reason("with a NoExecute taint that the pod tolerates only f
 GATED = Reason("Scheduling is blocked by scheduling gates.", (), condition="SchedulingGated")
 NO_NAMESPACE = Reason("The pod's namespace has not been seen yet.", (), condition="NamespaceNotFound")
 NO_PARTITION = Reason('Partition "{}" does not exist.', (), condition="PartitionNotFound")
+PARTITION_FORBIDDEN = Reason('Partition "{}" does not admit namespace "{}".', (), condition="PartitionForbidden")
+NO_QUEUE = Reason('Queue "{}" does not exist.', (), condition="QueueNotFound")
+QUEUE_FORBIDDEN = Reason('Queue "{}" {}.', condition="QueueForbidden")
+QUEUE_STOPPED = Reason('Queue "{}" is stopped.', (), condition="QueueStopped")
+TOO_MANY_APPS = Reason(
+    'Queue "{}" runs its maximum of {} applications.', (Change.QUOTA, Change.POD_CAME), condition="QueueFull"
+)
 NO_PROFILE = Reason('Heddle has no profile "{}".', (), condition="ProfileNotFound")
 CLAIM_NOT_READY = Reason('PersistentVolumeClaim "{}" {}.', (Change.STORAGE,), condition="VolumeNotReady")
 INVALID = Reason("{} is not valid: {}", (), condition="InvalidSetting")
 UNSUPPORTED = Reason("Heddle cannot place pods that use {}.", (), condition="Unsupported")
 FAILED = Reason("{}", (), condition=SCHEDULER_ERROR)
+
+
+@lru_cache(maxsize=1024)
+def shortage(resource: str) -> Reason:
+    return FULL if resource == "pods" else INSUFFICIENT.of(resource)

@@ -25,6 +25,11 @@ class Verdict(NamedTuple):
     wakes: frozenset[Change]
     retry_after: float
 
+    def noting(self, remark: str, retry_after: float) -> "Verdict":
+        return self._replace(
+            message=f"{self.message} {remark}"[:MAX_NOTE], retry_after=min(self.retry_after, retry_after)
+        )
+
 
 def refusal(reason: Reason) -> Verdict:
     return Verdict(reason.condition, reason.text[:MAX_NOTE], frozenset(reason.wakes), reason.retry_after)

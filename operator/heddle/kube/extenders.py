@@ -64,6 +64,17 @@ class Extender:
                 advice.scores.get(name, 0) + int(_field(entry, "Score") or 0) * self.config.weight * _SCALE
             )
 
+    async def preempt(self, pod: Json, victims: dict[str, list[Json]]) -> dict[str, set[str]]:
+        """Returns the nodes that it accepts, each with the uids of its victims."""
+        listed = {node: {"Pods": pods, "NumPDBViolations": 0} for node, pods in victims.items()}
+        key = "NodeNameToMetaVictims" if self.config.node_cache_capable else "NodeNameToVictims"
+        body = {"Pod": pod, "NodeNameToVictims": None, "NodeNameToMetaVictims": None, key: listed}
+        chosen = _field(await self._call(self.config.preempt_verb, body), "NodeNameToMetaVictims") or {}
+        return {
+            node: {_field(each, "UID") for each in _field(chosen[node], "Pods") or ()}
+            for node in chosen.keys() & victims.keys()
+        }
+
     async def bind(self, binding: ExtenderBinding) -> None:
         pod = binding.pod
         body = {"PodName": pod.name, "PodNamespace": pod.namespace, "PodUID": pod.uid, "Node": binding.node}

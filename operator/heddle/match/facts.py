@@ -49,7 +49,7 @@ class PodFacts(msgspec.Struct, gc=False, eq=False):
         if key.startswith(APP_TAG):
             return _flag(key.removeprefix(APP_TAG) in self.decision.app_tags)
         if key == TERMINATING:
-            return _flag(pod.deleting)
+            return _flag(pod.deleting > 0)
         if key == HELD:
             return _flag(self.held)
         if key.startswith(NAMESPACE_LABEL):
@@ -57,6 +57,10 @@ class PodFacts(msgspec.Struct, gc=False, eq=False):
         if key.startswith(REQUESTS):
             return _flag(pod.requests.get(key.removeprefix(REQUESTS)) > 0)
         raise KeyError(key)
+
+
+def namespace_facts(name: str, labels: Labels) -> dict[str, str]:
+    return {NAMESPACE: name} | {NAMESPACE_LABEL + key: value for key, value in labels.items()}
 
 
 def _flag(present: bool) -> str | None:

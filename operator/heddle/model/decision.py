@@ -10,6 +10,8 @@ from heddle.model.wire import SHARING, Record
 class Decision(Record, frozen=True, cache_hash=True):
     v: int  # the format's version
     partition: str = ""  # the one that the pod asked for; empty where another scheduler placed it
+    queue: str = ""  # empty for an exempt pod
+    borrowed: bool = False
     app: str = ""  # empty for a pod that is an application by itself
     tags: tuple[str, ...] = ()
     app_tags: tuple[str, ...] = ()

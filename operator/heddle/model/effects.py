@@ -51,6 +51,7 @@ class Advice:
     asked: frozenset[str]
     objections: dict[str, tuple[str, bool]] = field(default_factory=dict)  # by node: why, and if preemption may help
     scores: dict[str, int] = field(default_factory=dict)
+    victims: dict[str, set[str]] | None = None  # by node: the uids that may be evicted, if any extender has a say
     failure: str = ""
 
 

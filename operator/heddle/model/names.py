@@ -8,17 +8,19 @@ SCHEDULER = "heddle"
 DEFAULT_SCHEDULER = "default-scheduler"
 
 PARTITION = "heddle.dev/partition"
+QUEUE = "heddle.dev/queue"
 APP = "heddle.dev/app"
 TAGS = "heddle.dev/tags"
 APP_TAGS = "heddle.dev/app-tags"
 PLACEMENT = "heddle.dev/placement"
 DECISION = "heddle.dev/decision"
 OWNED = "heddle.dev/owned"
+DRAIN = "heddle.dev/drain"
 EXEMPT = "heddle.dev/exempt"
 REPORTED = "node.heddle.dev/"  # the prefix of the labels that agents write
 
 # A pod with one of these asks for Heddle.
-ROUTING_LABELS = (PARTITION, APP)
+ROUTING_LABELS = (PARTITION, QUEUE, APP)
 ROUTING_ANNOTATIONS = (PLACEMENT,)
 
 HOSTNAME = "kubernetes.io/hostname"

@@ -63,7 +63,7 @@ class Pod(Record, frozen=True):
     annotations: Labels
     owner: Owner | None
     created: float
-    deleting: bool
+    deleting: float  # when its grace period ends; zero unless it is being deleted
     spec: Spec
     requests: Requests
     footprint: Footprint
@@ -158,7 +158,7 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
         annotations=_annotations(meta, bound),
         owner=shared(meta.owner),
         created=created,
-        deleting=meta.deletion_timestamp is not None,
+        deleting=seconds(meta.deletion_timestamp),
         spec=shared(Spec(*msgspec.structs.astuple(spec)[:_SPEC_FIELDS])),
         requests=pod_requests(
             spec.containers,

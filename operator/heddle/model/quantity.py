@@ -10,6 +10,7 @@ MAX_AMOUNT = 2**53
 
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:([KMGTPE]i)|[eE]([+-]?[0-9]+)|([numkMGTPE]?))")
 
 
@@ -34,11 +35,17 @@ def show(resource: str, value: int) -> str:
     """The shortest exact quantity for an amount."""
     if resource == "cpu":
         return f"{value}m" if value % 1000 else str(value // 1000)
-    if value and resource.startswith(("memory", "ephemeral-storage", "hugepages-")):
+    if value and resource.startswith(_BYTES):
         for suffix, unit in reversed(_BINARY.items()):
             if value % unit == 0:
                 return f"{value // unit}{suffix}"
     return str(value)
+
+
+def rounded(resource: str, figure: float) -> str:
+    """A share of a resource, rounded down to something that a person can read."""
+    value = int(figure)
+    return show(resource, value - value % 2**20 if resource.startswith(_BYTES) and value > 2**30 else value)
 
 
 def show_all(amounts: dict[str, int]) -> dict[str, str]:

@@ -9,6 +9,7 @@ import msgspec
 
 from heddle.api.marking import Marking
 from heddle.model.pod import Pod
+from heddle.model.problem import Problem, listing
 from heddle.model.taints import Taint, patience, tolerated
 from heddle.model.workloads import DaemonSet
 
@@ -17,18 +18,6 @@ BLAST_SHARE = 0.1
 BLAST_FLOOR = 3
 
 PodsOn = Callable[[str], Iterable[Pod]]
-
-
-class Problem(NamedTuple):
-    """Why a resource is not Ready."""
-
-    reason: str
-    message: str
-
-
-def listing(items: Iterable[str], most: int = 5) -> str:
-    ordered = sorted(items)
-    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
 
 
 def shut_out(

@@ -141,11 +141,11 @@ def edit(node: Node, wanted: Wanted, *, frozen: Collection[str], hit: float | No
         key, _, effect = identity.partition(":")
         unchanged = present.get(identity) == taints.values[identity]
         taint = before[identity] if unchanged else Taint(key, effect, taints.values[identity])
-        if effect == NO_EXECUTE and identity in taints.owned and not taint.time_added:
+        if (effect == NO_EXECUTE or key == names.DRAIN) and identity in taints.owned and not taint.time_added:
             # Timestamps hold whole seconds: rounding up means that no deadline comes early.
             taint = msgspec.structs.replace(taint, time_added=timestamp(math.ceil(now)))
             taints.owned[identity] = msgspec.structs.replace(
-                taints.owned[identity], hit=math.ceil(hit) if hit else None
+                taints.owned[identity], hit=math.ceil(hit) if hit and effect == NO_EXECUTE else None
             )
         after.append(taint)
 

@@ -17,10 +17,11 @@ from heddle.api.partition import Partition
 from heddle.match.index import Index
 from heddle.model import names
 from heddle.model.node import NODE_NAME, Node
+from heddle.model.problem import Problem
 from heddle.model.taints import NO_EXECUTE, Taint
 from heddle.model.workloads import DaemonSet
 from heddle.nodes import guards, membership, ownership
-from heddle.nodes.guards import BlastRadius, Hit, PodsOn, Problem
+from heddle.nodes.guards import BlastRadius, Hit, PodsOn
 from heddle.nodes.ownership import Clash, Edit, Want, Wanted, read_record
 
 # What holds a taint back depends on pods, which change too often to plan for each.

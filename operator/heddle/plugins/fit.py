@@ -86,7 +86,7 @@ class NodeResourcesFit(Plugin):
         free = cycle.cluster.resources.free
         for resource, amount in cycle.pod.requests.amounts:
             if not (self._ignores and self._ignored(resource)):
-                yield reasons.FULL if resource == "pods" else reasons.INSUFFICIENT.of(resource), free(resource) < amount
+                yield reasons.shortage(resource), free(resource) < amount
 
     def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
         if cycle.packed:

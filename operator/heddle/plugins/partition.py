@@ -1,7 +1,10 @@
-"""A pod runs in its partition, and never falls back to another."""
+"""A pod runs in its partition, and never falls back. Only pods of the default partition borrow from shared ones."""
+
+import msgspec
 
 from heddle.framework import Cycle, Plugin, Reason, Rejections, reasons
 from heddle.model import names
+from heddle.model.node import Node
 from heddle.policy.settings import ANYWHERE
 
 
@@ -12,17 +15,41 @@ class Partition(Plugin):
             return reasons.NO_NAMESPACE  # without its labels there is no telling which policies apply
         if cycle.settings.profile not in cluster.config.profile_names:
             return reasons.NO_PROFILE.of(cycle.settings.profile)
-        declared = cluster.catalog.partitions.declared.get(name)
-        if declared and declared.fault:
+        if partition := cluster.catalog.partitions.valid.get(name):
+            admitted = not cycle.decision.queue or partition.admits.holds(cycle.facts)
+            return None if admitted else reasons.PARTITION_FORBIDDEN.of(name, cycle.pod.namespace)
+        if declared := cluster.catalog.partitions.declared.get(name):
             return reasons.INVALID.of(f'Partition "{name}"', declared.fault)
-        return None if declared or name in (names.DEFAULT, ANYWHERE) else reasons.NO_PARTITION.of(name)
+        return None if name in (names.DEFAULT, ANYWHERE) else reasons.NO_PARTITION.of(name)
 
     def filter(self, cycle: Cycle) -> Rejections:
-        yield reasons.OUTSIDE_PARTITION.of(cycle.settings.partition), ~cycle.home
+        settings = cycle.settings
+        yield reasons.OUTSIDE_PARTITION.of(settings.partition), ~cycle.reach
+
+    def demote(self, cycle: Cycle) -> Rejections:
+        if cycle.settings.lenders:
+            yield reasons.OUTSIDE_PARTITION.of(names.DEFAULT), ~cycle.home
+
+    def reserve(self, cycle: Cycle, node: str) -> None:
+        if cycle.settings.lenders and not cycle.home[cycle.cluster.nodes.slots[node]]:
+            cycle.decision = msgspec.structs.replace(cycle.decision, borrowed=True)
+
+
+def _draining(node: Node) -> bool:
+    return any(taint.key == names.DRAIN for taint in node.taints)
 
 
 class SettledNodes(Plugin):
-    """A node whose labels or taints are about to change takes no pod: it may be joining another partition."""
+    """A node whose labels or taints are about to change takes no pod: it may be joining another partition.
+
+    Nor does one that is being drained, whatever the pod tolerates.
+    """
 
     def filter(self, cycle: Cycle) -> Rejections:
-        yield reasons.SETTLING, cycle.cluster.nodes.settling
+        nodes = cycle.cluster.nodes
+        if (
+            cycle.decision.queue
+            and (draining := nodes.cached(_draining, lambda: nodes.column(_draining).map(bool))).any()
+        ):
+            yield reasons.DRAINING, draining
+        yield reasons.SETTLING, nodes.settling

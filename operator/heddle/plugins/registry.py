@@ -18,6 +18,7 @@ from heddle.plugins.partition import Partition, SettledNodes
 from heddle.plugins.pod_affinity import InterPodAffinity
 from heddle.plugins.ports import NodePorts
 from heddle.plugins.priority import PrioritySort
+from heddle.plugins.queue import Queue
 from heddle.plugins.spread import PodTopologySpread
 from heddle.plugins.taints import GrantedTolerations, TaintToleration, TimedToleration
 from heddle.plugins.unschedulable import NodeUnschedulable
@@ -38,16 +39,17 @@ class NodeName(Plugin):
 
 
 class DefaultPreemption(Plugin):
-    """Heddle does not preempt. kube-scheduler's files may name it."""
+    """A profile that has it at postFilter preempts by priority, which `scheduler/preemption.py` carries out."""
 
     def __init__(self, args: Json) -> None:
-        pass
+        """kube-scheduler's arguments size its sample of nodes. Heddle ranks them all."""
 
 
 DEFAULTS = (
     Default(SchedulingGates),
     Default(PrioritySort),
     Default(Partition, required=True),
+    Default(Queue, required=True),
     Default(NodeUnschedulable),
     Default(NodeName),
     Default(TaintToleration, 3),

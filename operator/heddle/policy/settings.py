@@ -15,6 +15,7 @@ from heddle.model.pod import Pod
 from heddle.model.taints import Taint, Toleration, tolerated
 from heddle.model.wire import NO_LABELS, SHARING, Labels, Record, shared
 from heddle.policy import constraints, identity
+from heddle.queues.tree import Tree
 
 T = TypeVar("T")
 
@@ -26,6 +27,7 @@ ANYWHERE = ""
 class Settings(Record, frozen=True, cache_hash=True):
     policies: tuple[Policy, ...]  # the strongest first
     partition: str
+    lenders: frozenset[str]  # the shared partitions that it may borrow from
     profile: str
     granted: tuple[Toleration, ...]  # tolerations that the pod lacks, and has by policy or for its own partition
     constraints: constraints.Gathered
@@ -43,13 +45,15 @@ def choose(own: T | None, policies: tuple[Policy, ...], field: Callable[[Policy]
 
 
 class Resolver:
-    def __init__(self, catalog: Catalog, namespaces: Mapping[str, Labels], config: Config) -> None:
+    def __init__(self, catalog: Catalog, namespaces: Mapping[str, Labels], config: Config, tree: Tree) -> None:
         self._catalog, self._namespaces, self.config = catalog, namespaces, config
         self._exempt = config.exempt
-        self.reload()
+        self.reload(tree)
 
-    def reload(self) -> None:
+    def reload(self, tree: Tree) -> None:
         """The catalog has changed."""
+        self._tree = tree
+        self._shared = [partition for partition in self._catalog.partitions.valid.values() if partition.shared]
         self._index, self._naming = Index[Policy](), Index[Policy]()
         for policy in self._catalog.policies.valid.values():
             self._index.add(policy, policy.selects)
@@ -68,15 +72,19 @@ class Resolver:
 
     def resolve(self, pod: Pod) -> Settings:
         policies = self.selecting(pod)
+        queue = self._queue(pod, choose(pod.labels.get(names.QUEUE) or None, policies, lambda policy: policy.queue))
         partition = choose(pod.labels.get(names.PARTITION) or None, policies, lambda policy: policy.partition)
-        partition = partition or (ANYWHERE if self.exempt(pod) else names.DEFAULT)
+        if partition is None:
+            branch = self._tree.branches.get(queue)
+            partition = (branch and branch.default_partition) or names.DEFAULT if queue else ANYWHERE
         declared = self._catalog.partitions.valid.get(partition) if partition != names.DEFAULT else None
-        decision = _decide(pod, policies, partition)
+        decision = _decide(pod, policies, partition, queue)
         own_placement = pod.annotations.get(names.PLACEMENT, "").strip() or None
         execution = choose(None, policies, lambda policy: policy if policy.during_execution else None)
         settings = Settings(
             policies=policies,
             partition=partition,
+            lenders=self._lenders(pod, policies) if self._shared and partition == names.DEFAULT else frozenset(),
             profile=self._profile(pod, policies),
             granted=_granted(pod.spec.tolerations, policies, declared.marking.taints if declared else ()),
             constraints=constraints.gather(policies, own_placement, decision.tags, decision.app_tags),
@@ -88,12 +96,34 @@ class Resolver:
 
     def observe(self, pod: Pod) -> Decision:
         """What stands in for the decision of a pod that another scheduler placed."""
-        return shared(_decide(pod, self._matching(self._naming, pod), partition=""))
+        return shared(_decide(pod, self._matching(self._naming, pod), "", self._queue(pod, None)))
 
     def basis(self) -> object:
         """While this stays equal, so does all that `observe` says."""
         naming = [policy for policy in self._catalog.policies.valid.values() if policy.app or policy.tags]
-        return (naming, dict(self._namespaces)) if naming else None
+        serving = {name: self._serving(name) for name in self._namespaces}
+        return (
+            naming,
+            naming and dict(self._namespaces),
+            {name: queue for name, queue in serving.items() if queue != names.DEFAULT},
+        )
+
+    def _serving(self, namespace: str) -> str:
+        return (
+            ""
+            if self.exempt_namespace(namespace)
+            else self._tree.admitting(namespace, self._namespaces.get(namespace, NO_LABELS))[0]
+        )
+
+    def _queue(self, pod: Pod, named: str | None) -> str:
+        return "" if self.exempt(pod) else named or self._serving(pod.namespace)
+
+    def _lenders(self, pod: Pod, policies: tuple[Policy, ...]) -> frozenset[str]:
+        allowed = choose(None, policies, lambda policy: policy.borrow)
+        if pod.driver if allowed is None else not allowed:
+            return frozenset()
+        facts = PodFacts(pod, self._namespaces, UNDECIDED)
+        return frozenset(partition.name for partition in self._shared if partition.admits.holds(facts))
 
     def _matching(self, index: Index[Policy], pod: Pod) -> tuple[Policy, ...]:
         if not index or self.exempt(pod):
@@ -109,12 +139,13 @@ class Resolver:
         )
 
 
-def _decide(pod: Pod, policies: tuple[Policy, ...], partition: str) -> Decision:
+def _decide(pod: Pod, policies: tuple[Policy, ...], partition: str, queue: str) -> Decision:
     own_tags = identity.split_tags(pod.annotations.get(names.TAGS, ""))
     given = [tag for policy in policies if policy.enforced or not own_tags for tag in policy.tags]
     return Decision(
         v=1,
         partition=partition,
+        queue=queue,
         app=choose(pod.labels.get(names.APP) or None, policies, lambda policy: policy.app) or identity.implied_app(pod),
         tags=tuple(sorted({*own_tags, *given})) if given else own_tags,
         app_tags=identity.split_tags(pod.annotations.get(names.APP_TAGS, "")),

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import structlog
@@ -16,7 +17,7 @@ from heddle.framework.profile import PluginError
 from heddle.framework.reasons import Reason
 from heddle.framework.verdict import Verdict, diagnose, refusal
 from heddle.model.effects import Effect
-from heddle.scheduler.backlog import Task
+from heddle.scheduler.lots import Task
 
 log = structlog.get_logger()
 
@@ -33,15 +34,26 @@ class Placement:
     allocation: Allocation
 
 
+class Outcome(NamedTuple):
+    """Of one attempt on a lot."""
+
+    placements: list[Placement]
+    verdict: Verdict | None  # for the pods that are left, if any of those tried are
+
+
 class Placer:
     def __init__(self, cluster: Cluster, rng: random.Random) -> None:
-        self.cluster, self._rng = cluster, rng
+        self.cluster, self.rng = cluster, rng
         self.reserved: dict[str, Placement] = {}  # by uid, until the pod is seen bound or its place is given up
         self.waiting: dict[str, WaitingPod] = {}
         self.errands: list[Effect] = []  # what PostFilter plugins have asked for
 
     def begin(self, task: Task, now: float) -> Cycle:
         return Cycle(self.cluster, task.pod, task.settings, task.settings.decision, now, self.waiting, task.advice)
+
+    def imagine(self, task: Task, now: float) -> Cycle:
+        """A cycle for a cluster that is not as the extenders saw it."""
+        return Cycle(self.cluster, task.pod, task.settings, task.settings.decision, now, self.waiting)
 
     def feasible(self, task: Task, cycle: Cycle) -> Mask | Verdict:
         if reason := task.profile.refusal(cycle):
@@ -54,12 +66,12 @@ class Placer:
     def best(self, task: Task, cycle: Cycle, feasible: Mask) -> int:
         nodes = task.profile.preferred(cycle, feasible).nonzero()[0]
         if task.profile.sample < 100 and len(nodes) > (size := self._sample_size(task.profile.sample)):
-            nodes = np.roll(nodes, self._rng.randrange(len(nodes)))[:size]
+            nodes = np.roll(nodes, self.rng.randrange(len(nodes)))[:size]
         if len(nodes) > 1:
             scores = task.profile.scores(cycle, nodes)
             if not np.isnan(top := np.fmax.reduce(scores)):
                 nodes = nodes[scores == top]
-        return int(nodes[self._rng.randrange(len(nodes))])
+        return int(nodes[self.rng.randrange(len(nodes))])
 
     def reserve(self, task: Task, cycle: Cycle, slot: int) -> Placement | Verdict:
         node = self.cluster.nodes.names[slot]

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 
 import structlog
 
+from heddle.cluster.allocation import Allocation
 from heddle.cluster.state import Cluster
 from heddle.framework import reasons
 from heddle.framework.profile import PluginError, Profile
@@ -20,9 +21,14 @@ from heddle.framework.reasons import Change, Reason
 from heddle.framework.verdict import Verdict, refusal
 from heddle.model.pod import Pod
 from heddle.policy.settings import Resolver
-from heddle.scheduler.backlog import Backlog, Lot, Task
+from heddle.scheduler.backlog import Backlog
 from heddle.scheduler.batch import place_batch
-from heddle.scheduler.placement import Placement, Placer
+from heddle.scheduler.claims import Claimant
+from heddle.scheduler.lots import Lot, Task
+from heddle.scheduler.placement import Outcome, Placement, Placer
+from heddle.scheduler.preemption import Preemption
+from heddle.scheduler.rights import Aim
+from heddle.scheduler.wakeups import Vacancies
 
 log = structlog.get_logger()
 
@@ -32,17 +38,23 @@ GATHER_QUIET, GATHER_AT_MOST = 0.5, 10.0
 class Scheduler:
     def __init__(self, cluster: Cluster, profiles: Mapping[str, Profile], rng: random.Random) -> None:
         self.cluster, self.profiles = cluster, profiles
-        self.resolver = Resolver(cluster.catalog, cluster.namespaces, cluster.config)
+        self.resolver = Resolver(cluster.catalog, cluster.namespaces, cluster.config, cluster.usage.tree)
         self.placer = Placer(cluster, rng)
-        self.backlog = Backlog()
+        self.backlog = Backlog(cluster)
+        self.vacancies = Vacancies(cluster, self.backlog)
+        self.preemption = Preemption(self.placer, self.backlog)
         self.in_flight = self.placer.reserved
         self.outbox: list[list[Placement]] = []  # each list is bound together
-        self.to_consult: dict[Lot, None] = {}  # out of the backlog's order until the extenders have answered
-        self._freed: set[int] = set()
+        self.to_consult: dict[Lot, None] = {}  # out of line until the extenders have answered
 
     @property
     def due(self) -> float:
-        return 0.0 if self._freed else self.backlog.due
+        return 0.0 if self.vacancies else self.backlog.due
+
+    def task(self, pod: Pod) -> Task:
+        settings = self.resolver.resolve(pod)
+        profile = self.profiles.get(settings.profile) or self.profiles[pod.spec.scheduler_name]
+        return Task(pod, settings, profile, alone=profile.opaque or self._needs_advice(pod))
 
     def submit(self, pod: Pod) -> None:
         """A pod of one of the profiles waits, or has changed while it waits."""
@@ -53,7 +65,7 @@ class Scheduler:
         if known and known.likeness == task.likeness:
             known.pod = pod
             return
-        self.backlog.remove(pod.uid)
+        self.withdraw(pod.uid)
         try:
             task.rank = task.profile.rank(pod)
         except PluginError as error:
@@ -63,38 +75,35 @@ class Scheduler:
             self.backlog.add(task, task.unit or task.likeness)
 
     def forget(self, uid: str) -> None:
-        """The pod no longer waits. Its allocation is the caller's to settle."""
+        """The pod is bound. Its allocation is the caller's to settle."""
         self.backlog.remove(uid)
         self.placer.forget(uid)
 
     def withdraw(self, uid: str) -> None:
-        """The pod is going away unbound."""
+        """Take a pod that is not bound out of the running, with any place that it has."""
         if placement := self.in_flight.get(uid):
-            self._release(placement)
-        self.backlog.remove(uid)
+            self.placer.retract(placement)
+            self.vacancies.note(placement.allocation)
+        elif task := self.backlog.tasks.get(uid):
+            for hold in self.preemption.lift([task]).values():
+                self.vacancies.note(hold)
+            self.backlog.remove(uid)
 
     def reload(self) -> None:
         """A resource or a namespace has changed, so any waiting pod's settings or verdict may have."""
+        self.backlog.wake_all()
         for task in list(self.backlog.tasks.values()):
             self.submit(task.pod)
-        for lot in [lot for lot in self.backlog.parked() if lot.first.rank]:  # without one it cannot be ordered
-            self.backlog.wake(lot)
-
-    def freed(self, slot: int) -> None:
-        self._freed.add(slot)
-        self.backlog.notice(Change.POD_LEFT)
 
     def step(self, now: float) -> bool:
-        """Try the next pod. Returns whether there was one."""
-        if self._freed:
-            slots, self._freed, fits = self._freed, set(), self.cluster.resources.fits
-            self.backlog.wake_where(Change.ROOM, lambda task: any(fits(task.pod.requests, slot) for slot in slots))
+        """Try the next lot. Returns whether there was one."""
+        self.vacancies.announce()
         lot = self.backlog.next(now)
         if lot is None:
             return False
-        if lot.first.unit and self._gathering(lot, now):
+        if lot.first.unit and _gathering(lot, now):
             self.backlog.defer(lot, now + GATHER_QUIET)
-        elif any(task.alone and self._needs_advice(task.pod) for task in _members(lot)):
+        elif any(task.alone and self._needs_advice(task.pod) for task in lot.members):
             self.to_consult[lot] = None
         else:
             self._attempt(lot, now)
@@ -107,20 +116,25 @@ class Scheduler:
             del self.to_consult[lot]
         return lot
 
-    def candidates(self, task: Task, now: float) -> list[str]:
-        """The nodes that pass the plugins, for the extenders to choose from."""
+    def candidates(self, task: Task, now: float) -> tuple[list[str], dict[str, list[Pod]]]:
+        """For the extenders to choose from: the nodes that pass the plugins or, with none, the victims on some."""
         task.advice = None
         try:
-            feasible = self.placer.feasible(task, self.placer.begin(task, now))
+            with self.cluster.transaction():
+                held = self.preemption.lift([task])
+                feasible = self.placer.feasible(task, self.placer.begin(task, now))
+                if not isinstance(feasible, Verdict):
+                    return [self.cluster.nodes.names[slot] for slot in feasible.nonzero()[0]], {}
+                proposals = {} if held else Claimant(self.placer, [task], Aim.EVICT, now).proposals()
         except PluginError:
-            return []  # the attempt that follows reports it
-        return (
-            [] if isinstance(feasible, Verdict) else [self.cluster.nodes.names[slot] for slot in feasible.nonzero()[0]]
-        )
+            return [], {}  # the attempt that follows reports it
+        return [], {
+            node: [each.pod for victim in victims for each in victim.pods] for node, victims in proposals.items()
+        }
 
     def consulted(self, lot: Lot, now: float) -> None:
-        # A unit that gained a pod meanwhile is back in the backlog already.
-        if lot.tasks and all(task.advice or not self._needs_advice(task.pod) for task in _members(lot)):
+        # A unit that gained a pod meanwhile is back in line already.
+        if lot.tasks and all(task.advice or not self._needs_advice(task.pod) for task in lot.members):
             self._attempt(lot, now)
 
     def current(self, placement: Placement) -> bool:
@@ -130,77 +144,63 @@ class Scheduler:
     def failed(self, placement: Placement, reason: Reason, now: float) -> None:
         """The pod is known not to be bound."""
         if self.current(placement):
-            self._release(placement)
             self._back_off(placement.task, reason, now)
-
-    def task(self, pod: Pod) -> Task:
-        settings = self.resolver.resolve(pod)
-        profile = self.profiles.get(settings.profile) or self.profiles[pod.spec.scheduler_name]
-        return Task(pod, settings, profile, alone=profile.opaque or self._needs_advice(pod))
 
     def _needs_advice(self, pod: Pod) -> bool:
         return any(extender.wants(pod.requests) for extender in self.cluster.config.extenders)
 
-    @staticmethod
-    def _gathering(lot: Lot, now: float) -> bool:
-        """A controller creates its pods one after another, so a unit waits for a pause."""
-        since, grown = lot.gathering_since or now, lot.grown
-        lot.grown, lot.gathering_since = False, since if grown and now < since + GATHER_AT_MOST else None
-        return lot.gathering_since is not None
-
     def _attempt(self, lot: Lot, now: float) -> None:
-        tasks = _members(lot)
+        tasks = lot.members
+        lifted = self.preemption.lift(tasks)
         try:
-            placements, verdict = (
-                place_batch(self.placer, tasks, now) if tasks[0].unit else self._place_one(tasks[0], now)
-            )
-            placements, verdict = self._permitted(placements, verdict)
+            placements, verdict = self._permitted(self._place(lot, tasks, lifted, now))
         except PluginError as error:
             log.exception("plugin failed", pod=str(tasks[0].pod))
-            for placement in [self.in_flight[task.pod.uid] for task in tasks if task.pod.uid in self.in_flight]:
-                self.placer.retract(placement)
             for task in tasks:
                 self._back_off(task, reasons.FAILED.of(str(error)), now)
-            return
+            placements, verdict = [], None
         for placement in placements:
             self.backlog.remove(placement.task.pod.uid)
             self.outbox.append([placement])
             self.backlog.notice(Change.POD_CAME)
         if verdict:
-            self.backlog.park(lot, verdict, now)
+            holds = tasks[0].pod.uid in self.cluster.allocations and not tasks[0].unit
+            self.backlog.park(self.backlog.isolate(tasks[0]) if holds else lot, verdict, now)
+        for task, hold in lifted.items():
+            if (successor := self.cluster.allocations.get(task.pod.uid)) is None or successor.slot != hold.slot:
+                self.vacancies.note(hold)
 
-    def _place_one(self, task: Task, now: float) -> tuple[list[Placement], Verdict | None]:
-        outcome = self.placer.place(task, now)
-        return ([], outcome) if isinstance(outcome, Verdict) else ([outcome], None)
+    def _place(self, lot: Lot, tasks: list[Task], lifted: dict[Task, Allocation], now: float) -> Outcome:
+        if tasks[0].unit:
+            return place_batch(self.placer, self.preemption, lot, lifted, now)
+        found = self.placer.place(tasks[0], now)
+        if isinstance(found, Placement):
+            return Outcome([found], None)
+        return Outcome([], self.preemption.seek(lot, tasks, [self.cluster.nodes.present], found, lifted, now))
 
-    def _permitted(
-        self, placements: list[Placement], verdict: Verdict | None
-    ) -> tuple[list[Placement], Verdict | None]:
-        allowed = []
-        for placement in placements:
+    def _permitted(self, outcome: Outcome) -> Outcome:
+        allowed, verdict = [], outcome.verdict
+        for placement in outcome.placements:
             if refused := self.placer.permit(placement):
                 self.placer.retract(placement)
                 placement.task.verdict, verdict = refused if placement.task.unit else None, verdict or refused
             else:
                 allowed.append(placement)
-        return allowed, verdict
-
-    def _release(self, placement: Placement) -> None:
-        self.placer.retract(placement)
-        self.cluster.tidy(placement.allocation.slot)
-        self.freed(placement.allocation.slot)
+        return Outcome(allowed, verdict)
 
     def _back_off(self, failed: Task, reason: Reason, now: float) -> None:
         """A fault says nothing about similar pods, so this one waits alone."""
         config, task = self.cluster.config, self.task(failed.pod)
         task.rank, task.failures = failed.rank, failed.failures + 1
         delay = min(config.pod_initial_backoff_seconds * 2 ** min(failed.failures, 16), config.pod_max_backoff_seconds)
+        self.withdraw(task.pod.uid)
         self.backlog.remove(task.pod.uid)
-        self.backlog.park(
-            self.backlog.add(task, task.unit or task.pod.uid), refusal(reason._replace(retry_after=delay)), now
-        )
+        lot = self.backlog.add(task, task.unit or task.pod.uid)
+        self.backlog.park(lot, refusal(reason._replace(retry_after=delay)), now)
 
 
-def _members(lot: Lot) -> list[Task]:
-    """The pods that one attempt is about."""
-    return list(lot.tasks.values()) if lot.first.unit else [lot.first]
+def _gathering(lot: Lot, now: float) -> bool:
+    """A controller creates its pods one after another, so a unit waits for a pause."""
+    since, grown = lot.gathering_since or now, lot.grown
+    lot.grown, lot.gathering_since = False, since if grown and now < since + GATHER_AT_MOST else None
+    return lot.gathering_since is not None

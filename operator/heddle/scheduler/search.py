@@ -14,7 +14,7 @@ from heddle.cluster.constraints import counts_in, satisfied
 from heddle.framework.cycle import Cycle
 from heddle.framework.reasons import Change
 from heddle.framework.verdict import Verdict
-from heddle.scheduler.backlog import Task
+from heddle.scheduler.lots import Task
 from heddle.scheduler.placement import Placement, Placer
 
 TRIES = 4
@@ -94,9 +94,8 @@ class Search:
             if Change.POD_CAME not in rejection.reason.wakes:
                 possible = possible & ~rejection.nodes
         room = np.where(possible, len(tasks), 0)
-        for resource, amount in cycle.pod.requests.amounts:
-            fitting = resources.free(resource) // amount
-            room = np.where(fitting > 0, np.minimum(room, fitting), room)  # else the profile ignores this resource
+        for resource, amount in cycle.demand.items():
+            room = np.minimum(room, np.maximum(resources.free(resource), 0) // amount)
         return Group(tasks, room, 0 if isinstance(feasible, Verdict) else int(np.count_nonzero(feasible)))
 
     def _dead_ends(self, stack: list[_Step], region: Mask, goal: int, *, frugal: bool) -> Iterator[None]:

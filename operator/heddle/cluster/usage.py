@@ -1,0 +1,172 @@
+"""What each queue uses of each partition. Capacity and use are counted over the same nodes: the healthy ones."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from heddle.cluster.allocation import Allocation, State
+from heddle.cluster.nodes import Nodes
+from heddle.model import names
+from heddle.model.node import Node
+from heddle.queues.shares import Share, divide, exceeds
+from heddle.queues.tree import Tree
+
+Account = defaultdict[str, int]  # by resource
+Demand = Iterable[tuple[str, int]]
+
+# Besides these, a namespace's name is the kind of that namespace's account.
+USED = ":used"
+FLEETING = ":fleeting"  # the part of USED that is only held, or on its way out
+BORROWED = ":borrowed"  # no part of USED
+
+
+@dataclass(slots=True)
+class App:
+    since: float
+    pods: int = 0
+    used: Account = field(default_factory=lambda: defaultdict(int))  # only where its queue is Fair
+
+
+class Excess(NamedTuple):
+    queue: str
+    resource: str
+    limit: float
+    of_namespace: bool
+    alone: bool  # the demand would exceed the limit by itself
+
+
+class Usage:
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self.capacity: dict[str, Account] = defaultdict(lambda: defaultdict(int))  # by partition
+        self.touched: set[Hashable] = set()  # (partition, queue) and (partition, queue, app), for whoever orders them
+        self.reset(Tree({}))
+
+    def reset(self, tree: Tree) -> None:
+        """The caller then charges every allocation again."""
+        self.tree = tree
+        self._accounts: dict[tuple[str, str, str], Account] = defaultdict(lambda: defaultdict(int))
+        self._shares: dict[str, dict[str, Share]] = {}
+        self.apps: dict[tuple[str, str], App] = {}  # by queue and application; none for a pod that is one by itself
+        self.running_apps = Counter[str]()  # by queue, those below it included
+        self.priorities: dict[str, Counter[int]] = defaultdict(Counter)  # by queue
+        self.holds = 0
+
+    def adopt(self, tree: Tree) -> bool:
+        """Switch to a tree if that leaves every account as it is."""
+        if same := _layout(tree) == _layout(self.tree):
+            self.tree = tree
+            self._shares.clear()
+        return same
+
+    def account(self, kind: str, queue: str, partition: str) -> Account:
+        return self._accounts[kind, queue, partition]
+
+    def peek(self, kind: str, queue: str, partition: str) -> dict[str, int]:
+        """What an account holds, without the pods' count and without opening it."""
+        account: Mapping[str, int] = self._accounts.get((kind, queue, partition), {})
+        return {resource: amount for resource, amount in account.items() if amount and resource != "pods"}
+
+    def shares(self, partition: str) -> dict[str, Share]:
+        if partition not in self._shares:
+            capacity = {
+                resource: total for resource, total in self.capacity[partition].items() if total and resource != "pods"
+            }
+            self._shares[partition] = divide(self.tree, partition, capacity)
+        return self._shares[partition]
+
+    def standing(self, queue: str, partition: str) -> tuple[bool, float, float]:
+        """Lower goes first: queues with a guarantee, by use over it and then by its size; then the others by use."""
+        share, used, capacity = (
+            self.shares(partition).get(queue),
+            self.account(USED, queue, partition),
+            self.capacity[partition],
+        )
+        if share and (promised := [(resource, figure) for resource, figure in share.guarantee.items() if figure]):
+            size = max(figure / (capacity[resource] or 1) for resource, figure in promised)
+            return False, max(used[resource] / figure for resource, figure in promised), -size
+        return True, self.dominant_share(used, partition), 0
+
+    def dominant_share(self, used: Account, partition: str) -> float:
+        capacity = self.capacity[partition]
+        return max(
+            (
+                amount / capacity[resource]
+                for resource, amount in used.items()
+                if resource != "pods" and capacity[resource]
+            ),
+            default=0,
+        )
+
+    def excess(self, queue: str, partition: str, namespace: str, demand: Demand) -> Excess | None:
+        """The first maximum that this further demand would break."""
+        shares = self.shares(partition)
+        for branch in reversed(self.tree.path(queue)):
+            share, portion = shares[branch.name], branch.queue.namespace_limit
+            checks = [(USED, share.limits)] if share.limits else []
+            if portion < 1:
+                checks.append((namespace, {resource: figure * portion for resource, figure in share.maximum.items()}))
+            for kind, limits in checks:
+                used = self.account(kind, branch.name, partition)
+                for resource, amount in demand:
+                    if resource in limits and exceeds(used[resource] + amount, limits[resource]):
+                        return Excess(
+                            branch.name, resource, limits[resource], kind != USED, exceeds(amount, limits[resource])
+                        )
+        return None
+
+    def offer(self, node: Node | None, sign: int) -> None:
+        if node and node.healthy:
+            for resource, amount in node.allocatable:
+                self.capacity[node.partition][resource] += sign * amount
+            self._shares.pop(node.partition, None)
+
+    def charge(self, allocation: Allocation, sign: int) -> None:
+        pod, decision, node = allocation.pod, allocation.decision, self._nodes.records[allocation.slot]
+        self.holds += sign * allocation.held
+        if not (path := self.tree.path(decision.queue)):
+            return
+        priorities = self.priorities[decision.queue]
+        priorities[pod.spec.priority] += sign
+        if not priorities[pod.spec.priority]:
+            del priorities[pod.spec.priority]
+        accounts = self._charge_app(allocation, sign)
+        if node and node.healthy:
+            partition = node.partition
+            lent = decision.borrowed and partition != names.DEFAULT
+            for branch in path:
+                kinds = [BORROWED if lent else USED]
+                if not lent and allocation.state in (State.HELD, State.LEAVING):
+                    kinds.append(FLEETING)
+                if not lent and branch.queue.namespace_limit < 1:
+                    kinds.append(pod.namespace)
+                accounts += [self._accounts[kind, branch.name, partition] for kind in kinds]
+                self.touched.add((partition, branch.name))
+        for account in accounts:
+            for resource, amount in pod.requests.amounts:
+                account[resource] += sign * amount
+
+    def _charge_app(self, allocation: Allocation, sign: int) -> list[Account]:
+        decision = allocation.decision
+        path, accounts, starts_or_ends = self.tree.path(decision.queue), [], True
+        if decision.app:
+            key = (decision.queue, allocation.app)
+            app = self.apps.get(key) or self.apps.setdefault(key, App(allocation.pod.created))
+            app.pods, app.since = app.pods + sign, min(app.since, allocation.pod.created)
+            starts_or_ends = app.pods == (sign > 0)
+            if not app.pods:
+                del self.apps[key]
+            if path[-1].queue.fair:
+                accounts.append(app.used)
+                self.touched.add((decision.partition, *key))
+        for branch in path if starts_or_ends else ():
+            self.running_apps[branch.name] += sign
+        return accounts
+
+
+def _layout(tree: Tree) -> object:
+    return {
+        name: ([each.name for each in branch.path], branch.queue.fair, branch.queue.namespace_limit < 1)
+        for name, branch in tree.branches.items()
+    }

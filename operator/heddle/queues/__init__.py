@@ -1,0 +1,1 @@
+"""The capacity tree: who may use which queue, and how much each gets."""

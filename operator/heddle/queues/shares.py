@@ -1,0 +1,83 @@
+"""Divides one partition's live capacity among the queues."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from heddle.api.queue import Allowance, Part
+from heddle.model import names
+from heddle.queues.tree import Branch, Tree
+
+Figures = Mapping[str, float]  # by resource
+# Shares are fractions of integers, and must not lose a GPU to rounding.
+TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class Share:
+    guarantee: Figures  # a resource that is left out is not what this queue is measured in
+    maximum: Figures
+    limits: Figures  # the maxima that bind before the partition is full
+    scaled: bool = False  # it and its siblings ask for more than there is
+    sound: bool = True  # neither it nor a queue above it is scaled
+
+
+def exceeds(amount: float, figure: float) -> bool:
+    return amount > figure * (1 + TOLERANCE)
+
+
+def divide(tree: Tree, partition: str, capacity: Figures) -> dict[str, Share]:
+    """By queue. One that is left out has no access to the partition."""
+    shares: dict[str, Share] = {}
+
+    def among(siblings: list[Branch], whole: Share) -> None:
+        allowances = {
+            branch: branch.queue.allowances.get(partition, Allowance())
+            for branch in siblings
+            if partition == names.DEFAULT or partition in branch.queue.allowances
+        }
+        asked = {branch: _of(each.capacity, whole.guarantee) for branch, each in allowances.items()}
+        fraction = sum(each.capacity for each in allowances.values() if isinstance(each.capacity, float))
+        totals: dict[str, float] = {}
+        for figures in asked.values():
+            for resource, figure in figures.items():
+                totals[resource] = totals.get(resource, 0) + figure
+        offered = {resource: whole.guarantee.get(resource, whole.maximum.get(resource, 0)) for resource in totals}
+        factors = {
+            resource: offered[resource] / total
+            for resource, total in totals.items()
+            if exceeds(total, offered[resource])
+        }
+        scaled = bool(factors) or exceeds(fraction, 1)
+
+        default = tree.branches[names.DEFAULT]
+        if siblings is tree.top and partition not in default.queue.allowances:
+            left = {resource: figure - totals.get(resource, 0) for resource, figure in capacity.items()}
+            nothing_left = not exceeds(1, fraction) or any(
+                not exceeds(offered[each], totals[each]) for each in totals if totals[each]
+            )
+            if partition == names.DEFAULT or not (tree.default_declared or nothing_left):
+                allowances[default] = Allowance()
+                asked[default] = {
+                    resource: max(figure, 0) if exceeds(1, fraction) else 0 for resource, figure in left.items()
+                }
+
+        for branch, allowance in allowances.items():
+            guarantee = {resource: figure * factors.get(resource, 1) for resource, figure in asked[branch].items()}
+            own = {} if allowance.maximum == 1 else _of(allowance.maximum, whole.maximum)
+            limits = {
+                **whole.limits,
+                **{resource: min(figure, whole.limits.get(resource, figure)) for resource, figure in own.items()},
+            }
+            maximum = {
+                resource: min(figure, limits.get(resource, figure)) for resource, figure in whole.maximum.items()
+            }
+            shares[branch.name] = Share(guarantee, maximum, limits, scaled, whole.sound and not scaled)
+            if branch.children:
+                among(branch.children, shares[branch.name])
+
+    among(tree.top, Share(capacity, capacity, {}))
+    return shares
+
+
+def _of(part: Part, whole: Figures) -> Figures:
+    return {resource: figure * part for resource, figure in whole.items()} if isinstance(part, float) else part
