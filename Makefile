@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: help install demo test unit differential fuzz lint generate bench
+.PHONY: help install demo test unit differential fuzz lint generate bench-packing bench
 
 help: ## List these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -39,6 +39,9 @@ lint: $(READY) ## Check style, types, layers and generated files
 
 generate: $(READY) ## Rewrite crds/ and the generated docs
 	$(BIN)/python scripts/generate.py
+
+bench-packing: $(READY) ## Count the GPUs that each scheduler strands; ARGS=--help for the options
+	$(BIN)/python -m benchmarks.packing $(ARGS)
 
 bench: $(READY) ## Race Heddle against kube-scheduler; ARGS=--help for the options
 	$(BIN)/python -m benchmarks $(ARGS)

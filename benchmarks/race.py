@@ -117,9 +117,12 @@ def race(binaries, data, workload, scheduler, progress):
         started = time.time()
         child = start(plane, scheduler)
         audited(plane, 1)
-        cpu_before = cpu_seconds(child)
+        cpu_before = 0 if workload.from_start else cpu_seconds(child)
         times = sorted(map(moment, audited(plane, workload.pods, progress)))
         cpu = cpu_seconds(child) - cpu_before
         return Result(
-            (len(times) - 1) / (times[-1] - times[0]), times[0] - started, peak_mb(child), 1000 * cpu / len(times)
+            (len(times) - 1) / (times[-1] - (started if workload.from_start else times[0])),
+            times[0] - started,
+            peak_mb(child),
+            1000 * cpu / len(times),
         )

@@ -19,6 +19,8 @@ class Workload:
     others: Callable[[int], Iterable[dict]] = lambda nodes: ()
     """Makes whatever else is there at the start, given the number of nodes."""
     node: Callable[[int], dict] = lambda number: gpu_node(number)
+    from_start: bool = False
+    """Time it from the scheduler's start, since much of the work can come before the first binding."""
     rival: bool = True
     """Whether kube-scheduler has the feature. If not, the ratio is to Heddle's own rate on `plain`."""
 
@@ -62,12 +64,28 @@ def full_of_low_priority(nodes):
         yield pod(f"low-{number}", cpu=8, memory="32Gi", gpus=2, namespace="default", on=f"node-{number // 4}")
 
 
+def gang_member(number):
+    return gpu_pod(number, {"heddle.dev/gang": "big", "heddle.dev/gang-size": "1000"})
+
+
+def mixed(number):
+    """No two have the same requests."""
+    body = (gpu_pod, anti_affinity, rack_spread)[number // GROUP % 3](number)
+    body["spec"]["containers"][0]["resources"]["requests"] |= {
+        "cpu": f"{2000 + number}m",
+        "memory": f"{8000 + number * 7 % 20011}Mi",
+    }
+    return body
+
+
 WORKLOADS = [
     Workload("small", 500, 3000, gpu_pod),
     Workload("plain", 5000, 5000, gpu_pod),
     Workload("anti-affinity", 5000, 5000, anti_affinity),
     Workload("affinity", 5000, 5000, affinity),
     Workload("rack-spread", 5000, 5000, rack_spread),
+    Workload("mixed", 5000, 5000, mixed),
+    Workload("gang", 5000, 1000, gang_member, rival=False),
     Workload("cardinality", 5000, 5000, tagged, rival=False),
     Workload(
         "queues",
@@ -83,5 +101,6 @@ WORKLOADS = [
         1000,
         lambda number: gpu_pod(number, gpus=2, priorityClassName="urgent"),
         full_of_low_priority,
+        from_start=True,
     ),
 ]

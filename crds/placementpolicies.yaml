@@ -327,6 +327,29 @@ spec:
                 description: Scheduler, the default, places pods one by one. Processor places an application's waiting pods
                   as one batch.
                 maxLength: 9
+              gang:
+                description: All or nothing. The pods of one application, or else of one owner, form a gang.
+                properties:
+                  size:
+                    maximum: 100000
+                    minimum: 1
+                    type: integer
+                    description: 'How many pods must start together. Without it: the sum of `placement`''s counts, or else
+                      the owner''s size.'
+                  within:
+                    maxLength: 317
+                    pattern: ^([Nn][Oo][Dd][Ee]|[Rr][Aa][Cc][Kk]|[Zz][Oo][Nn][Ee]|[-a-z0-9.]+/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
+                    type: string
+                    description: All in one node, rack, zone or value of this node label.
+                  preferWithin:
+                    maxLength: 317
+                    pattern: ^([Nn][Oo][Dd][Ee]|[Rr][Aa][Cc][Kk]|[Zz][Oo][Nn][Ee]|[-a-z0-9.]+/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
+                    type: string
+                    description: In as few of those as possible.
+                type: object
+                x-kubernetes-validations:
+                - message: give within or preferWithin, not both
+                  rule: '!(has(self.within) && has(self.preferWithin))'
               duringExecution:
                 enum:
                 - Ignore

@@ -178,9 +178,13 @@ def plural(kind):
     return word + "es" if word.endswith("s") else word[:-1] + "ies" if word.endswith("y") else word + "s"
 
 
+def resource_of(body):
+    return Resource(body["apiVersion"], plural(body["kind"]))
+
+
 def path_of(body):
     """Where to create an object."""
-    return Resource(body["apiVersion"], plural(body["kind"])).path(namespace=body["metadata"].get("namespace", ""))
+    return resource_of(body).path(namespace=body["metadata"].get("namespace", ""))
 
 
 def storage_class(name, provisioner="csi.example.com", waits=True, **fields):
@@ -225,3 +229,11 @@ def member(name, app, tags="", placement="", labels=None, **fields):
         annotations={key: value for key, value in annotations.items() if value},
         **fields,
     )
+
+
+def gang(name, size, count=None, start=0, labels=None, **fields):
+    """`count` of the pods of a gang of `size`."""
+    own = {"heddle.dev/gang": name, "heddle.dev/gang-size": str(size)} | (labels or {})
+    return [
+        pod(f"{name}-{number}", own, **fields) for number in range(start, start + (size if count is None else count))
+    ]

@@ -7,6 +7,7 @@ import pytest
 
 from heddle.sandbox.nodes import fleet
 from tests.builders import PARTITION, RACK, ZONE, node, pod
+from tests.e2e.harness import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -93,3 +94,15 @@ def test_a_case_that_only_the_processor_solves(cluster, apply):
     cluster.ready("PlacementPolicy", "pair")
     apply("yarn/processor.yaml")
     cluster.waiting("picky", "maxPer node: 1")
+
+
+def test_an_indexed_job_runs_as_a_gang_in_one_rack(cluster, apply):
+    cluster.create(*(pod(f"blocker-{number}", gpus=8, on=f"gpu-{number}") for number in (1, 2, 5, 6)))
+    apply("gang/policy.yaml", "gang/job.yaml")
+    for each in eventually(lambda: len(found := cluster.list("Pod")) == 10 and found)[4:]:
+        assert (
+            cluster.waiting(each["metadata"]["name"], "needs 24 GPUs in one rack; the best has 16")["reason"]
+            == "Unschedulable"
+        )
+    cluster.delete("Pod", "blocker-5")
+    assert set(cluster.wait_running(6, "pretrain").values()) == {"gpu-5", "gpu-7", "gpu-8"}

@@ -13,11 +13,20 @@ from heddle.engine.engine import Engine
 from heddle.engine.status import Statuses
 from heddle.model.decision import encode_decision
 from heddle.model.wire import timestamp
-from tests.builders import namespace, plural, taints_of
+from tests.builders import namespace, resource_of, taints_of
 
 START = 1_800_000_000.0
 GRACE = 30
-NAMESPACED = {"Pod", "DaemonSet", "PersistentVolumeClaim", "PodDisruptionBudget"}
+NAMESPACED = {
+    "Pod",
+    "DaemonSet",
+    "PersistentVolumeClaim",
+    "PodDisruptionBudget",
+    "PodGroup",
+    "Workload",
+    "Job",
+    "StatefulSet",
+}
 
 
 def merge(target, patch):
@@ -41,11 +50,11 @@ class World:
     def restart(self):
         self.engine = Engine(Config.model_validate(self._config), self._seed)
         feeds = [*sources.surroundings(self.engine), sources.pods(self.engine)]
-        self._sources = {source.resource.plural: source for source in feeds}
+        self._sources = {resource: source for source in feeds for resource in source.optional or [source.resource]}
         for kind in KINDS:
             self._declare(kind)
         for body in sorted(self.objects.values(), key=lambda body: body["kind"] == "Pod"):
-            if plural(body["kind"]) in self._sources:
+            if resource_of(body) in self._sources:
                 self._feed(body)
         return self.settle()
 
@@ -126,14 +135,14 @@ class World:
 
     def _feed(self, body):
         body["metadata"]["resourceVersion"] = str(next(self._serial))
-        if source := self._sources.get(plural(body["kind"])):
+        if source := self._sources.get(resource_of(body)):
             source.put(source.decode(json.dumps(body).encode()))
         else:
             self._declare(next(kind for kind in KINDS if kind.name == body["kind"]))
 
     def _drop(self, kind, name):
         body = self.objects.pop((kind, name))
-        if source := self._sources.get(plural(kind)):
+        if source := self._sources.get(resource_of(body)):
             source.drop(source.decode(json.dumps(body).encode()).key)
         else:
             self._feed(body)

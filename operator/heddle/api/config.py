@@ -140,6 +140,13 @@ class EvictionConfig(Model):
     """For how long after the end of its grace period a victim's room is still waited for."""
 
 
+class GangConfig(Model):
+    complete_seconds: Annotated[float, Field(ge=0)] = 120
+    """For how long a gang may stay partly bound before it is evicted whole."""
+    hold_seconds: Annotated[float, Field(ge=0)] = 1800
+    """For how long a blocked gang may hold room. It then holds none for a third of that."""
+
+
 class Config(Model):
     api_version: Literal["kubescheduler.config.k8s.io/v1", "heddle.dev/v1alpha1"] | None = None
     """Optional."""
@@ -158,6 +165,7 @@ class Config(Model):
     """The longest such wait."""
     scopes: Scopes = Scopes()
     eviction: EvictionConfig = EvictionConfig()
+    gangs: GangConfig = GangConfig()
     exempt_namespaces: list[str] = []
     """Namespaces that policies and limits leave alone, besides kube-system, Heddle's own and those labelled
     heddle.dev/exempt."""

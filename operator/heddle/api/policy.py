@@ -1,11 +1,11 @@
 """PlacementPolicy: where pods go."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from heddle.api.constraints import ConstraintText, Limits, Preference, Tag
+from heddle.api.constraints import ConstraintText, Limits, Preference, Scope, Tag
 from heddle.api.schema import Int32, LabelKey, LabelValue, Model, NodeName, Rule, ShortName, Status, filled
 from heddle.api.selectors import Namespaces, Selector, namespace_choices
 from heddle.match import language
@@ -13,6 +13,8 @@ from heddle.match.expr import ALWAYS, Expr, Has, all_of, any_of
 from heddle.match.facts import REQUESTS
 from heddle.model.names import KEY_PATTERN
 from heddle.model.taints import Toleration
+
+MAX_GANG = 100_000
 
 
 class TolerationSpec(Model):
@@ -48,6 +50,34 @@ class TolerationSpec(Model):
     )
 
 
+class GangRule(NamedTuple):
+    size: int | None
+    within: str | None
+    prefer_within: str | None
+
+
+class GangSpec(Model):
+    """All or nothing. The pods of one application, or else of one owner, form a gang."""
+
+    size: Annotated[int, Field(ge=1, le=MAX_GANG)] | None = None
+    """How many pods must start together. Without it: the sum of `placement`'s counts, or else the owner's size."""
+    within: Scope | None = None
+    """All in one node, rack, zone or value of this node label."""
+    prefer_within: Scope | None = None
+    """In as few of those as possible."""
+
+    rules = (
+        Rule(
+            "give within or preferWithin, not both",
+            "!(has(self.within) && has(self.preferWithin))",
+            lambda self: not (self.within and self.prefer_within),
+        ),
+    )
+
+    def compile(self) -> GangRule:
+        return GangRule(self.size, language.scope(self.within or ""), language.scope(self.prefer_within or ""))
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
     name: str
@@ -64,6 +94,7 @@ class Policy:
     prefer: tuple[tuple[language.Spec, int], ...]
     max_per: tuple[tuple[str, int], ...]
     handler: str | None
+    gang: GangRule | None
     during_execution: str | None
     enforced: bool
     fault: str  # a constraint that cannot be read: the policy still selects its pods, and they wait
@@ -104,6 +135,7 @@ class PlacementPolicySpec(Model):
     """By node, rack, zone or node label key: at most this many of the application's selected pods."""
     handler: Literal["Scheduler", "Processor"] | None = None
     """Scheduler, the default, places pods one by one. Processor places an application's waiting pods as one batch."""
+    gang: GangSpec | None = None
     during_execution: Literal["Ignore", "Evict"] | None = None
     """Evict moves a running pod once its partition or placement no longer holds. The default is Ignore."""
     enforced: bool = False
@@ -142,6 +174,7 @@ class PlacementPolicySpec(Model):
             prefer=tuple((parsed("prefer", each.placement), each.weight) for each in self.prefer),
             max_per=tuple((language.scope(scope) or scope, most) for scope, most in self.max_per.items()),
             handler=self.handler,
+            gang=self.gang.compile() if self.gang else None,
             during_execution=self.during_execution,
             enforced=self.enforced,
             fault="; ".join(faults),

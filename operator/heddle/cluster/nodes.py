@@ -64,6 +64,7 @@ class Nodes:
 
     def __init__(self) -> None:
         self.size = 0
+        self.version = 0  # grows whenever a node changes
         self.slots: dict[str, int] = {}
         self.names: list[str] = []
         self.records: list[Node | None] = []
@@ -91,6 +92,7 @@ class Nodes:
 
     def set(self, slot: int, node: Node | None) -> None:
         self.records[slot], self.present[slot] = node, node is not None
+        self.version += 1
         self._derived.clear()
         for key, column in list(self._columns.items()):
             column.codes[slot] = column.encode(node)

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from heddle.cluster.allocation import Allocation
-from heddle.cluster.arrays import Amounts, Recent, Rows, grown
+from heddle.cluster.arrays import Amounts, Recent, Rows, Scores, grown
 
 _LOG_LENGTH = 4096
 
 
 @dataclass(slots=True)
 class _Derived:
-    array: NDArray[Any]
+    array: Scores
     position: int  # in the log of touched slots
 
 
@@ -40,7 +38,7 @@ class Resources:
     def used(self, resource: str, rows: Rows = slice(None)) -> Amounts:
         return self.allocatable(resource)[rows] - self.free(resource)[rows]
 
-    def derive(self, key: Hashable, compute: Callable[[Rows], NDArray[Any]]) -> NDArray[Any]:
+    def derive(self, key: Hashable, compute: Callable[[Rows], Scores]) -> Scores:
         """An array in which each node's element depends on that node's resources alone.
 
         It is kept under `key`, and only the nodes touched since the last call are computed again. That is how

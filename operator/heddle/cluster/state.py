@@ -18,6 +18,9 @@ from heddle.cluster.nodes import Nodes
 from heddle.cluster.resources import Resources
 from heddle.cluster.stores import Stores
 from heddle.cluster.usage import Usage
+from heddle.cluster.workload import Workload
+from heddle.match.expr import equals
+from heddle.match.facts import GANG
 from heddle.model.decision import Decision
 from heddle.model.node import Node
 from heddle.model.pod import Pod
@@ -35,6 +38,7 @@ class Cluster:
         self.allocations: dict[str, Allocation] = {}  # by the pod's uid
         self.residents: list[dict[str, Allocation]] = []  # by slot, then uid
         self.counts = Counts(self.allocations)
+        self.workload = Workload()
         self.images = Images()
         self.stores = Stores()
         self.disruptions = Disruptions(self.stores.disruption_budgets)
@@ -88,6 +92,22 @@ class Cluster:
         residents = self.residents[self.nodes.slots[name]].values() if name in self.nodes.slots else ()
         return (each.pod for each in residents if each.state is not State.HELD)
 
+    def gang(self, namespace: str, name: str) -> list[Allocation]:
+        """Its members on nodes. Pods that are leaving still take room, but are members no more."""
+        found = self.counts.select(equals(GANG, f"{namespace}/{name}"))
+        return sorted(
+            (each for each in found if each.state in (State.ASSUMED, State.BOUND)), key=lambda each: each.pod.name
+        )
+
+    def companions(self, allocation: Allocation) -> list[Allocation]:
+        """The pod, and after it those that must go if it does."""
+        if allocation.decision.gang_size < 2 or allocation.state is not State.BOUND:
+            return [allocation]
+        return [
+            allocation,
+            *(each for each in self.gang(allocation.pod.namespace, allocation.decision.gang) if each is not allocation),
+        ]
+
     def allocate(
         self, pod: Pod, decision: Decision, slot: int, state: State, marks: tuple[Hashable, ...] = ()
     ) -> Allocation:
@@ -103,7 +123,11 @@ class Cluster:
 
     def evict(self, allocations: Iterable[Allocation], reason: str, message: str) -> None:
         """From now on they count as leaving."""
-        staying = [self.allocations[each.pod.uid] for each in allocations if not self.disruptions.going(each.pod)]
+        staying = [
+            self.allocations[each.pod.uid]
+            for each in allocations
+            if each.pod.node and not self.disruptions.going(each.pod)
+        ]
         self.disruptions.evict([each.pod for each in staying], reason, message)
         for each in staying:
             self._restate(each, State.LEAVING)

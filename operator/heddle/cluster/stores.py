@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from heddle.model import storage, workloads
+from heddle.model import groups, storage, workloads
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -46,3 +46,9 @@ class Stores:
         self.stateful_sets = Store[workloads.Selects]()
         self.daemon_sets = Store[workloads.DaemonSet]()
         self.disruption_budgets = Store[workloads.DisruptionBudget]()
+        self.jobs = Store[groups.Job]()
+        self.pod_groups = {convention: Store[groups.PodGroup]() for convention in groups.CONVENTIONS}
+
+    def selecting(self, kind: str) -> Store[workloads.Selects] | None:
+        """The owners of that kind, if it is one with a selector and replicas."""
+        return {"ReplicaSet": self.replica_sets, "StatefulSet": self.stateful_sets}.get(kind)

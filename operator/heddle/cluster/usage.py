@@ -52,6 +52,7 @@ class Usage:
         self.running_apps = Counter[str]()  # by queue, those below it included
         self.priorities: dict[str, Counter[int]] = defaultdict(Counter)  # by queue
         self.holds = 0
+        self.gangs: dict[tuple[str, str], tuple[int, int]] = {}  # by namespace and name: workers on nodes, and size
 
     def adopt(self, tree: Tree) -> bool:
         """Switch to a tree if that leaves every account as it is."""
@@ -67,6 +68,11 @@ class Usage:
         """What an account holds, without the pods' count and without opening it."""
         account: Mapping[str, int] = self._accounts.get((kind, queue, partition), {})
         return {resource: amount for resource, amount in account.items() if amount and resource != "pods"}
+
+    def gang_is_short(self, namespace: str, name: str) -> bool:
+        """Whether a gang has workers on nodes, but fewer than its size."""
+        workers, size = self.gangs.get((namespace, name), (0, 0))
+        return workers < size
 
     def shares(self, partition: str) -> dict[str, Share]:
         if partition not in self._shares:
@@ -125,6 +131,10 @@ class Usage:
     def charge(self, allocation: Allocation, sign: int) -> None:
         pod, decision, node = allocation.pod, allocation.decision, self._nodes.records[allocation.slot]
         self.holds += sign * allocation.held
+        if decision.gang and allocation.state in (State.ASSUMED, State.BOUND) and not pod.creates_workers:
+            key = (pod.namespace, decision.gang)
+            if workers := self.gangs.pop(key, (0, 0))[0] + sign:
+                self.gangs[key] = (workers, decision.gang_size)
         if not (path := self.tree.path(decision.queue)):
             return
         priorities = self.priorities[decision.queue]

@@ -11,6 +11,7 @@ from heddle.controllers.consultant import Consultant
 from heddle.framework import reasons
 from heddle.framework.permit import RejectedError
 from heddle.framework.profile import PluginError
+from heddle.framework.reasons import Reason
 from heddle.kube.client import ApiError, Client
 from heddle.kube.events import Events
 from heddle.model import names
@@ -31,7 +32,14 @@ _BIND_TRIES = 3
 
 
 class _AbandonedError(Exception):
-    pass
+    """The pod is gone, or someone else has bound it."""
+
+
+def _reason(placement: Placement, error: Exception) -> Reason:
+    if isinstance(error, RejectedError):
+        return error.reason
+    cause = "the pod went away" if isinstance(error, _AbandonedError) else error
+    return reasons.FAILED.of(f"Binding {placement.task.pod.name} to node {placement.node} failed: {cause}")
 
 
 class Binder:
@@ -74,27 +82,46 @@ class Binder:
             job.cancel()
 
     async def _carry_out(self, unit: list[Placement]) -> None:
-        (placement,) = unit
-        profile, pod = placement.task.profile, placement.task.pod
+        if len(unit) == 1:
+            if await self._prepared(unit[0], unit):
+                await self._complete(unit[0])
+        # No pod of a gang is bound until every one of them is ready to be.
+        elif all(await asyncio.gather(*(self._prepared(each, unit) for each in unit))):
+            if all(map(self._scheduler.current, unit)):
+                await asyncio.gather(*map(self._complete, unit))
+            else:
+                self._give_up(unit, reasons.FAILED.of("A pod of its gang went away."))
+
+    async def _prepared(self, placement: Placement, unit: list[Placement]) -> bool:
+        waiting = self._scheduler.placer.waiting
         try:
-            if waiting := self._scheduler.placer.waiting.get(pod.uid):
-                await self._perform(placement, waiting.waits())
-                self._scheduler.placer.waiting.pop(pod.uid, None)
-            await self._perform(placement, profile.preparations(placement.cycle, placement.node))
+            if held := waiting.get(placement.task.pod.uid):
+                await self._perform(placement, held.waits())
+                waiting.pop(placement.task.pod.uid, None)
+            await self._perform(placement, placement.task.profile.preparations(placement.cycle, placement.node))
+        except Exception as error:
+            self._give_up(unit, _reason(placement, error))
+            return False
+        return True
+
+    async def _complete(self, placement: Placement) -> None:
+        pod = placement.task.pod
+        try:
             await self._bind(placement)
         except _AbandonedError:
             return
         except Exception as error:
-            log.warning("binding failed", pod=str(pod), node=placement.node, error=str(error))
-            failure = reasons.FAILED.of(f"Binding to node {placement.node} failed: {error}")
-            self._scheduler.failed(
-                placement, error.reason if isinstance(error, RejectedError) else failure, time.time()
-            )
-            self._decide.ring()
+            self._give_up([placement], _reason(placement, error))
             return
         log.debug("bound", pod=str(pod), node=placement.node)
         self._events.emit(Event(Subject.pod(pod), "Scheduled", "Binding", f"Assigned {pod} to {placement.node}"))
-        await self._run_errands(profile.follow_ups(placement.cycle, placement.node))
+        await self._run_errands(placement.task.profile.follow_ups(placement.cycle, placement.node))
+
+    def _give_up(self, unit: list[Placement], reason: Reason) -> None:
+        for placement in filter(self._scheduler.current, unit):
+            log.warning("binding failed", pod=str(placement.task.pod), error=reason.text)
+            self._scheduler.failed(placement, reason, time.time())
+        self._decide.ring()
 
     async def _run_errands(self, effects: Iterable[Effect]) -> None:
         """Effects that no binding depends on."""

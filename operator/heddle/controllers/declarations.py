@@ -56,14 +56,14 @@ class Declarations:
         stop = threading.Event()
         # Kopf cancels every task on its loop when it exits, and takes over signals on the main thread.
         threading.Thread(target=self._kopf, args=(asyncio.get_running_loop(), stop), name="kopf", daemon=True).start()
-        pause, relist_at = 0.5, 0.0  # short at first, to cover deletions before Kopf is watching
+        pause, relist_at = 6.0, time.monotonic() + 2  # short at first, to cover deletions before Kopf is watching
         try:
             while True:
                 await self._bell.wait(relist_at - time.monotonic())
                 await asyncio.sleep(_GATHER)
                 if time.monotonic() >= relist_at:
                     self._changed.update(KINDS)
-                    relist_at, pause = time.monotonic() + pause, min(2 * pause, RELIST_EVERY)
+                    relist_at, pause = time.monotonic() + pause, min(3 * pause, RELIST_EVERY)
                 kinds, self._changed = self._changed, set()
                 try:
                     self._deliver({kind: await read_kind(self._client, kind) for kind in kinds})

@@ -86,7 +86,7 @@ class Operator:
         loops.create_task(self._evictor.run())
         loops.create_task(self._events.run(turn))
         loops.create_task(Conditions(self._client, engine.scheduler, self._events, turn).run())
-        loops.create_task(StatusWriter(self._client, engine, lambda: webhook.routed if webhook else None).run())
+        loops.create_task(StatusWriter(self._client, engine, lambda: webhook.routed if webhook else None, turn).run())
         log.info("running", nodes=len(engine.nodes), pods=len(engine.pods), profiles=list(engine.scheduler.profiles))
         if not webhook:
             log.info("no webhook: only pods that set schedulerName reach Heddle; --webhook-url routes the others")

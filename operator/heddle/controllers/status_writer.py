@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 import structlog
 
@@ -17,16 +17,22 @@ from heddle.model.wire import Json
 
 log = structlog.get_logger()
 
-ROUND = 0.25
+ROUND, LONGEST_ROUND = 0.25, 10.0
 # After a round, rest this many times as long as it took, so that status costs a bounded share of the time.
 REST = 20
 _WRITERS = 8
 
 
 class StatusWriter:
-    def __init__(self, client: Client, engine: Engine, routed: Callable[[], set[Policy] | None]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        engine: Engine,
+        routed: Callable[[], set[Policy] | None],
+        turn: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._turn = turn
         self._client, self._engine, self._routed = client, engine, routed
-        self._slots = asyncio.Semaphore(_WRITERS)
 
     async def run(self) -> None:
         shown = -1
@@ -38,8 +44,17 @@ class StatusWriter:
                 shown = self._engine.revision
                 changes = list(Statuses(self._engine, self._routed()).changes(now))
                 rest += REST * (time.thread_time() - started)
-                await asyncio.gather(*(self._write(*change) for change in changes))
+                # News goes before figures that have merely moved. What a round leaves is worked out anew.
+                changes.sort(key=lambda change: change[2].status.get("conditions") == change[3]["conditions"])
+                left, until = iter(changes), time.monotonic() + LONGEST_ROUND
+                await asyncio.gather(*(self._write_until(left, until) for _ in range(_WRITERS)))
+                shown = -1 if next(left, None) else shown
             await asyncio.sleep(rest)
+
+    async def _write_until(self, changes: Iterator[tuple[Kind, str, Declared, Json]], until: float) -> None:
+        while time.monotonic() < until and (change := next(changes, None)):
+            await self._turn()
+            await self._write(*change)
 
     async def _write(self, kind: Kind, name: str, declared: Declared, status: Json) -> None:
         operations: list[Json] = [
@@ -47,8 +62,7 @@ class StatusWriter:
             {"op": "add", "path": "/status", "value": status},
         ]
         try:
-            async with self._slots:
-                await self._client.send(Patch(kind.resource.path(name, subresource="status"), operations, "json"))
+            await self._client.send(Patch(kind.resource.path(name, subresource="status"), operations, "json"))
         except ApiError as error:
             if error.status != 404:
                 log.warning("cannot write a status", kind=kind.name, name=name, error=str(error))

@@ -57,13 +57,13 @@ class Drainer:
         blockers: list[str] = []
         began = datetime.fromisoformat(taint.time_added).timestamp() if taint.time_added else 0
         for each in pods:
-            pod = each.pod
+            pod, together = each.pod, self._cluster.companions(self._cluster.allocations[each.pod.uid])
             if pod.bound_at > began and tolerated(taint, pod.spec.tolerations):
                 blockers.append(f"{pod}: it tolerates the drain's taint, so it would only come back")
-            elif obstacle := self._cluster.disruptions.obstacle([pod], now):
+            elif obstacle := self._cluster.disruptions.obstacle([member.pod for member in together], now):
                 blockers.append(f"{pod}: {obstacle}")
             elif not (pod.driver and blockers):
                 self._cluster.evict(
-                    [each], "Drained", f"Evicted because {attribute.marking.owner} drains node {pod.node}."
+                    together, "Drained", f"Evicted because {attribute.marking.owner} drains node {pod.node}."
                 )
         return blockers

@@ -1,5 +1,6 @@
 """`duringExecution: Evict`: moves running pods whose partition or placement no longer holds."""
 
+import contextlib
 import math
 from collections import defaultdict
 
@@ -70,13 +71,13 @@ class Enforcer:
 
     def _mend(self, ripe: list[tuple[Allocation, Settings]], now: float) -> None:
         """Each eviction is played out before the next pod is judged, so no more go than it takes."""
-        cluster, evictions, hopeless = self._cluster, list[tuple[Allocation, str]](), set()
+        cluster, evictions, hopeless = self._cluster, list[tuple[list[Allocation], str]](), set()
+        planner = self._planner
         self._moved = {
             uid for uid in self._moved & cluster.allocations.keys() if cluster.allocations[uid].state is State.LEAVING
         }
         with cluster.transaction():
-            for uid in self._moved:  # their replacements may be yet to come
-                self._replace(cluster.allocations[uid], now)
+            self._replace([cluster.allocations[uid] for uid in self._moved], now)  # those may be yet to come
             for allocation, settings in ripe:
                 pod = allocation.pod
                 case = (settings, pod.spec, pod.requests, allocation.slot)
@@ -86,32 +87,38 @@ class Enforcer:
                     or not (violations := self._violations(settings, [allocation]))
                 ):
                     continue
-                if cluster.disruptions.obstacle([pod, *(each.pod for each, _ in evictions)], now):
+                together = cluster.companions(allocation)
+                pods = [each.pod for group, _ in [*evictions, (together, "")] for each in group]
+                if cluster.allocations[pod.uid] is not allocation or cluster.disruptions.obstacle(pods, now):
                     continue
                 assert settings.evicts is not None
-                owner = f"PlacementPolicy/{settings.evicts.name}"
+                owner, nodes = (
+                    f"PlacementPolicy/{settings.evicts.name}",
+                    {each.pod.node for each in together} & planner.partition_of.keys(),
+                )
                 with cluster.transaction() as trial:
-                    if self._replace(allocation, now) and not self._planner.blast.admit(
-                        owner, 0, [pod.node], self._planner.partition_of, now
+                    if self._replace(together, now) and not planner.blast.admit(
+                        owner, 0, nodes, planner.partition_of, now
                     ):
                         trial.commit()
-                        evictions.append((allocation, f"Evicted by {owner}: on node {pod.node}, {violations[0][1]}."))
+                        evictions.append(
+                            (together, f"Evicted by {owner}: for {pod.name} on node {pod.node}, {violations[0][1]}.")
+                        )
                     else:
                         hopeless.add(case)
-        for allocation, message in evictions:
-            self._moved.add(allocation.pod.uid)
-            cluster.evict([allocation], "PlacementViolated", message)
+        for together, message in evictions:
+            self._moved.update(each.pod.uid for each in together)
+            cluster.evict(together, "PlacementViolated", message)
 
-    def _replace(self, allocation: Allocation, now: float) -> bool:
-        """Move the pod to where its replacement would go, if anywhere."""
-        placer, task = self._scheduler.placer, self._scheduler.task(allocation.pod)
-        self._cluster.remove(allocation)
-        cycle = placer.imagine(task, now)
-        try:
-            feasible = placer.feasible(task, cycle)
-            if isinstance(feasible, Verdict):
-                return False
-            self._cluster.allocate(task.pod, cycle.decision, placer.best(task, cycle, feasible), State.ASSUMED)
-        except PluginError:
-            return False
-        return True
+    def _replace(self, allocations: list[Allocation], now: float) -> bool:
+        """Move the pods to where their replacements would go. Returns whether each has somewhere."""
+        placer, found = self._scheduler.placer, 0
+        for allocation in allocations:
+            self._cluster.remove(allocation)
+        for task in [self._scheduler.task(each.pod) for each in allocations]:
+            cycle = placer.imagine(task, now)
+            with contextlib.suppress(PluginError):
+                if not isinstance(feasible := placer.feasible(task, cycle), Verdict):
+                    self._cluster.allocate(task.pod, cycle.decision, placer.best(task, cycle, feasible), State.ASSUMED)
+                    found += 1
+        return found == len(allocations)

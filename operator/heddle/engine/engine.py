@@ -104,7 +104,7 @@ class Engine:
             return
         if not self.pods:  # there is nothing to look at again
             self._basis = self.scheduler.resolver.basis()
-        self.pods[pod.uid] = pod
+        new, self.pods[pod.uid] = pod.uid not in self.pods, pod
         self.revision += 1
         if pod.node:
             self._put_bound(pod)
@@ -112,6 +112,10 @@ class Engine:
             self.scheduler.withdraw(pod.uid)
         elif pod.spec.scheduler_name in self.scheduler.profiles:
             self.scheduler.submit(pod)
+        if new and (task := self.scheduler.backlog.tasks.get(pod.uid)):
+            self.cluster.workload.see(pod, task.settings.partition)
+        elif new and pod.node in self.nodes:
+            self.cluster.workload.see(pod, self.nodes[pod.node].partition)
 
     def drop_pod(self, uid: str) -> None:
         del self.pods[uid]

@@ -1,7 +1,7 @@
 """The kinds of Kubernetes object that the engine is fed, and where each goes."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ import msgspec
 from heddle.cluster.stores import Store
 from heddle.engine.engine import Engine
 from heddle.framework.reasons import Change
-from heddle.model import resources, storage, workloads
+from heddle.model import groups, resources, storage, workloads
 from heddle.model.node import decode_node
 from heddle.model.pod import decode_pod
 from heddle.model.resources import Resource
@@ -27,6 +27,7 @@ class Source:
     drop: Callable[[str], None]
     keys: Collection[str]  # a live view of what has been put
     field_selector: str = ""
+    optional: tuple[Resource, ...] = ()  # for a kind that may not be served: all versions to try, this one first
 
 
 def _stored(resource: Resource, kind: type[O], store: Store[O], changed: Callable[[], None] = lambda: None) -> Source:
@@ -57,14 +58,20 @@ def namespaces(engine: Engine) -> Source:
 def surroundings(engine: Engine) -> list[Source]:
     """Everything but the pods."""
     stores, storage_changed = engine.cluster.stores, partial(engine.scheduler.backlog.notice, Change.STORAGE)
+    group_changed = partial(engine.scheduler.backlog.notice, Change.GROUP)
     return [
         namespaces(engine),
         Source(resources.NODES, decode_node, engine.put_node, engine.drop_node, engine.nodes),
         _stored(resources.DAEMON_SETS, workloads.DaemonSet, stores.daemon_sets),
         _stored(resources.SERVICES, workloads.SelectsByMap, stores.services),
         _stored(resources.REPLICATION_CONTROLLERS, workloads.SelectsByMap, stores.replication_controllers),
-        _stored(resources.REPLICA_SETS, workloads.Selects, stores.replica_sets),
-        _stored(resources.STATEFUL_SETS, workloads.Selects, stores.stateful_sets),
+        _stored(resources.REPLICA_SETS, workloads.Selects, stores.replica_sets, group_changed),
+        _stored(resources.STATEFUL_SETS, workloads.Selects, stores.stateful_sets, group_changed),
+        _stored(resources.JOBS, groups.Job, stores.jobs, group_changed),
+        *(
+            replace(_stored(versions[0], groups.PodGroup, store, group_changed), optional=versions)
+            for versions, store in stores.pod_groups.items()
+        ),
         _stored(resources.DISRUPTION_BUDGETS, workloads.DisruptionBudget, stores.disruption_budgets),
         _stored(resources.CLAIMS, storage.Claim, stores.claims, storage_changed),
         _stored(resources.VOLUMES, storage.PersistentVolume, stores.volumes, storage_changed),

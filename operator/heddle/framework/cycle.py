@@ -35,8 +35,8 @@ class Cycle:
     rejections: list[Rejection] = field(default_factory=list)
     marks: tuple[Hashable, ...] = ()
     """What Reserve plugins want counted on the node for as long as the pod is on its way there."""
-    packed: bool = False
-    """Set at PreScore by a plugin that packs this pod. Scores that spread pods unasked then stand aside."""
+    spreading: float = 1
+    """How much the scores count that spread pods unasked. A plugin that packs this pod lowers it at PreScore."""
 
     @property
     def tolerations(self) -> tuple[Toleration, ...]:

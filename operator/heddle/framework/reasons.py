@@ -21,6 +21,7 @@ class Change(IntEnum):
     POD_CAME = auto()
     QUOTA = auto()  # a queue that shares a limit with the pod's uses less
     STORAGE = auto()
+    GROUP = auto()  # a PodGroup, or the owner of a gang
 
 
 class Reason(NamedTuple):
@@ -97,6 +98,22 @@ QUEUE_STOPPED = Reason('Queue "{}" is stopped.', (), condition="QueueStopped")
 TOO_MANY_APPS = Reason(
     'Queue "{}" runs its maximum of {} applications.', (Change.QUOTA, Change.POD_CAME), condition="QueueFull"
 )
+GANG_INCOMPLETE = Reason(
+    'Gang "{0}" is not complete: {1} of {2} pods{3} exist.', (Change.GROUP,), condition="GangIncomplete"
+)
+NO_POD_GROUP = Reason('PodGroup "{}" of {} does not exist.', (Change.GROUP,), condition="GangIncomplete")
+NO_GANG_SIZE = Reason(
+    'The size of gang "{}" is not known: give gang.size or the label heddle.dev/gang-size, or a Job, ReplicaSet or '
+    "StatefulSet as its owner.",
+    (Change.GROUP,),
+    condition="GangIncomplete",
+)
+GANG_BINDING = Reason('Other pods of gang "{}" are being bound.', (), condition="GangIncomplete", retry_after=0.2)
+GANG_BLOCKED = Reason("{}", (Change.NODE, Change.ROOM, Change.POD_LEFT))
+NO_ROOM_FOR_GROUP = Reason(
+    'Gang "{0}" needs {2} {1} in all, and {3} are free.', (*_A_POD_LEAVING, Change.GROUP), retry_after=30
+)
+OUTSIDE_DOMAIN = Reason("No node in the same domain as the rest of its gang has room for it.", _ANY_POD)
 NO_PROFILE = Reason('Heddle has no profile "{}".', (), condition="ProfileNotFound")
 CLAIM_NOT_READY = Reason('PersistentVolumeClaim "{}" {}.', (Change.STORAGE,), condition="VolumeNotReady")
 INVALID = Reason("{} is not valid: {}", (), condition="InvalidSetting")

@@ -5,6 +5,7 @@ import numpy as np
 from heddle.cluster.arrays import Scores
 
 MAX_SCORE = 100
+TIE_BREAK = 1e-10  # a score multiplied by this decides only between nodes that are otherwise equal
 
 
 def relative_to_best(raw: Scores) -> Scores:

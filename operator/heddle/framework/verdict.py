@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
     def noting(self, remark: str, retry_after: float) -> "Verdict":
         return self._replace(
-            message=f"{self.message} {remark}"[:MAX_NOTE], retry_after=min(self.retry_after, retry_after)
+            message=f"{self.message} {remark}".strip()[:MAX_NOTE], retry_after=min(self.retry_after, retry_after)
         )
 
 

@@ -18,6 +18,7 @@ log = structlog.get_logger()
 STREAM_SECONDS = 20
 SILENCE = STREAM_SECONDS + 5
 _LONGEST_PAUSE = 8.0
+_LOOK_AGAIN = 5.0
 _GONE = 410
 
 
@@ -44,7 +45,7 @@ _decode_events = msgspec.json.Decoder(_Event).decode_lines
 class Watch:
     def __init__(self, client: Client, source: Source, on_change: Callable[[], None] = lambda: None) -> None:
         self._client, self._source, self._on_change = client, source, on_change
-        self._version = ""
+        self._resource, self._version = source.resource, ""
         self.listed = asyncio.Event()
         self.broken = True  # what it has delivered may be out of date
         self.active_at = time.monotonic()
@@ -58,6 +59,9 @@ class Watch:
                 await self._stream()
                 pause = 0.0
             except ApiError as error:
+                if error.status == 404 and self._source.optional:
+                    await self._not_served()
+                    continue
                 if error.status in (401, 403) and not self.listed.is_set():
                     raise
                 self.broken = True
@@ -72,7 +76,7 @@ class Watch:
     async def relist(self) -> None:
         source = self._source
         missing = set(source.keys)
-        async for page in self._client.pages(source.resource, source.field_selector):
+        async for page in self._client.pages(self._resource, source.field_selector):
             for raw in page.items or ():
                 missing.discard(self._deliver(raw, deleted=False))
             self.active_at = time.monotonic()
@@ -81,6 +85,17 @@ class Watch:
         self._version, self.broken = page.metadata.version, False
         self.listed.set()
         self._on_change()
+
+    async def _not_served(self) -> None:
+        """Go on to the next version. After the last, there are no such objects until their definition arrives."""
+        versions, self._version = self._source.optional, ""
+        self._resource = versions[(versions.index(self._resource) + 1) % len(versions)]
+        if self._resource == versions[0]:
+            for key in list(self._source.keys):
+                self._source.drop(key)
+            self.broken, self.active_at = False, time.monotonic()
+            self.listed.set()
+            await asyncio.sleep(_LOOK_AGAIN)
 
     async def _stream(self) -> None:
         params = {
@@ -91,7 +106,7 @@ class Watch:
             "timeoutSeconds": str(STREAM_SECONDS),
         }
         timeout = aiohttp.ClientTimeout(connect=SILENCE, sock_read=SILENCE)
-        url = self._client.url(self._source.resource.path())
+        url = self._client.url(self._resource.path())
         try:
             async with self._client.session.get(url, params=params, timeout=timeout) as response:
                 if response.status != 200:

@@ -11,6 +11,7 @@ from heddle.model.wire import NO_LABELS, Labels
 NAMESPACE = ":namespace"
 TERMINATING = ":terminating"
 APP = ":app"
+GANG = ":gang"
 TAGGED = ":tagged"
 HELD = ":held"  # room is only being kept for it
 
@@ -42,6 +43,8 @@ class PodFacts(msgspec.Struct, gc=False, eq=False):
             return pod.namespace
         if key == APP:
             return self.app
+        if key == GANG:
+            return f"{pod.namespace}/{self.decision.gang}" if self.decision.gang else None
         if key == TAGGED:
             return _flag(bool(self.decision.tags))
         if key.startswith(TAG):

@@ -13,6 +13,9 @@ class Decision(Record, frozen=True, cache_hash=True):
     queue: str = ""  # empty for an exempt pod
     borrowed: bool = False
     app: str = ""  # empty for a pod that is an application by itself
+    gang: str = ""
+    gang_size: int = 0
+    gang_spare: int = 0  # how many more pods than that the gang had when this one was placed
     tags: tuple[str, ...] = ()
     app_tags: tuple[str, ...] = ()
 

@@ -10,6 +10,8 @@ DEFAULT_SCHEDULER = "default-scheduler"
 PARTITION = "heddle.dev/partition"
 QUEUE = "heddle.dev/queue"
 APP = "heddle.dev/app"
+GANG = "heddle.dev/gang"
+GANG_SIZE = "heddle.dev/gang-size"
 TAGS = "heddle.dev/tags"
 APP_TAGS = "heddle.dev/app-tags"
 PLACEMENT = "heddle.dev/placement"
@@ -20,13 +22,14 @@ EXEMPT = "heddle.dev/exempt"
 REPORTED = "node.heddle.dev/"  # the prefix of the labels that agents write
 
 # A pod with one of these asks for Heddle.
-ROUTING_LABELS = (PARTITION, QUEUE, APP)
+ROUTING_LABELS = (PARTITION, QUEUE, APP, GANG, GANG_SIZE)
 ROUTING_ANNOTATIONS = (PLACEMENT,)
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 RACK = "topology.heddle.dev/rack"
 MIRROR = "kubernetes.io/config.mirror"
+VOLCANO_GROUP = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 CONTROL_PLANE_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 # Pods that create or lead the rest of their application.

@@ -27,11 +27,21 @@ from heddle.model.wire import (
 )
 
 # A bound pod keeps only these annotations: the rest can be large, and differ from pod to pod.
-_KEPT_ANNOTATIONS = (f"{names.GROUP}/", names.MIRROR)
+_KEPT_ANNOTATIONS = (f"{names.GROUP}/", names.MIRROR, *names.VOLCANO_GROUP)
 
 
 class Named(Record, frozen=True):
     name: str
+
+
+class _SchedulingGroup(Record, frozen=True):
+    pod_group_name: str
+
+
+class _WorkloadRef(Record, frozen=True):
+    name: str
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
 
 
 class Spec(Record, frozen=True, cache_hash=True):
@@ -45,6 +55,8 @@ class Spec(Record, frozen=True, cache_hash=True):
     scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     active_deadline_seconds: int | None = None
+    scheduling_group: _SchedulingGroup | None = None  # from Kubernetes 1.36
+    workload_ref: _WorkloadRef | None = None  # in Kubernetes 1.35
 
 
 class Footprint(Record, frozen=True, cache_hash=True):
@@ -90,6 +102,15 @@ class Pod(Record, frozen=True):
     @property
     def driver(self) -> bool:
         return any(self.labels.get(key) == value for key, value in names.DRIVER_LABELS)
+
+    @property
+    def creates_workers(self) -> bool:
+        return self.labels.get("spark-role") == "driver"
+
+    def ends_by(self, now: float) -> float:
+        """When its activeDeadlineSeconds are up, if it starts now at the latest. Zero if it has none."""
+        limit = self.spec.active_deadline_seconds
+        return (self.started_at or self.bound_at or now) + limit if limit else 0.0
 
     @property
     def static(self) -> bool:

@@ -23,12 +23,19 @@ class DaemonSet(Object, frozen=True):
 
 class _SelectorSpec(Record, frozen=True):
     selector: LabelSelector | None = None
+    replicas: int = 1
+    pod_management_policy: str = ""
 
 
 class Selects(Object, frozen=True):
     """A ReplicaSet or StatefulSet."""
 
     spec: _SelectorSpec
+
+    @property
+    def at_once(self) -> int:
+        """How many pods it creates before it waits for any to run."""
+        return 1 if self.spec.pod_management_policy == "OrderedReady" else self.spec.replicas
 
 
 class _MapSpec(Record, frozen=True):

@@ -19,7 +19,7 @@ class NodeResourcesBalancedAllocation(Plugin):
 
     def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
         resources, requests = cycle.cluster.resources, cycle.pod.requests
-        if cycle.packed or not any(requests.get(each.name) for each in self._resources):
+        if not cycle.spreading or not any(requests.get(each.name) for each in self._resources):
             return None
 
         def compute(rows: Rows) -> Scores:
@@ -35,4 +35,4 @@ class NodeResourcesBalancedAllocation(Plugin):
             scores: Scores = np.floor((1 - deviation) * MAX_SCORE)
             return scores
 
-        return resources.derive((self, requests), compute)[nodes]
+        return resources.derive((self, requests), compute)[nodes] * cycle.spreading

@@ -89,7 +89,7 @@ class NodeResourcesFit(Plugin):
                 yield reasons.shortage(resource), free(resource) < amount
 
     def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
-        if cycle.packed:
+        if not cycle.spreading:
             return None
         resources, requests = cycle.cluster.resources, cycle.pod.requests
 
@@ -109,7 +109,7 @@ class NodeResourcesFit(Plugin):
             mean = total / np.maximum(weights, 1)
             return np.floor(mean if self._table is None else mean + 0.5)
 
-        return resources.derive((self, requests), compute)[nodes]
+        return resources.derive((self, requests), compute)[nodes] * cycle.spreading
 
     def _ignored(self, resource: str) -> bool:
         group, extended, _ = resource.partition("/")

@@ -3,9 +3,9 @@
 import numpy as np
 
 from heddle.framework import MAX_SCORE, Cycle, Plugin, Scores, Slots
+from heddle.framework.scores import TIE_BREAK
 
 _NEGLIGIBLE, _PLENTY = 23 * 2**20, 1000 * 2**20  # bytes; the second for each container
-_TIE_BREAK = 1e-6
 
 
 def _tagged(image: str) -> str:
@@ -24,4 +24,4 @@ class ImageLocality(Plugin):
         scores: Scores = np.floor(
             MAX_SCORE * (np.clip(size, _NEGLIGIBLE, plenty) - _NEGLIGIBLE) / (plenty - _NEGLIGIBLE)
         )
-        return scores * _TIE_BREAK if cycle.packed else scores
+        return scores * max(cycle.spreading, TIE_BREAK)

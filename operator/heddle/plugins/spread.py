@@ -64,7 +64,7 @@ def _siblings(cycle: Cycle) -> Expr:
     owned: Expr = ALWAYS
     if pod.owner:
         key = f"{pod.namespace}/{pod.owner.name}"
-        sets = {"ReplicaSet": stores.replica_sets, "StatefulSet": stores.stateful_sets}.get(pod.owner.kind)
+        sets = stores.selecting(pod.owner.kind)
         if sets and key in sets:
             owned = label_selector(sets[key].spec.selector)
         elif pod.owner.kind == "ReplicationController" and key in stores.replication_controllers:
@@ -99,7 +99,7 @@ class PodTopologySpread(Plugin):
 
     def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
         unasked = self._system and not cycle.pod.spec.topology_spread_constraints
-        if (unasked and cycle.packed) or not (spreads := self._spreads(cycle, SOFT)):
+        if (unasked and not cycle.spreading) or not (spreads := self._spreads(cycle, SOFT)):
             return None
         cluster = cycle.cluster
         # The system's defaults must work in a cluster without zones, so they do not insist on every label.
@@ -120,7 +120,7 @@ class PodTopologySpread(Plugin):
         crowding, scores = np.floor(crowding + 0.5), np.zeros(len(nodes))
         worst = crowding.max()
         scores[scored] = np.floor(MAX_SCORE * (worst + crowding.min() - crowding) / worst) if worst else MAX_SCORE
-        return scores
+        return scores * cycle.spreading if unasked else scores
 
     def _spreads(self, cycle: Cycle, when: str) -> list[_Spread]:
         pod = cycle.pod

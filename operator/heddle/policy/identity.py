@@ -9,11 +9,17 @@ from heddle.model.wire import SHARING
 _APP_LABELS = ("spark-app-selector", "jobset.sigs.k8s.io/jobset-name")
 
 
-def implied_app(pod: Pod) -> str:
-    """Its Spark application or top owner. Empty for a pod that is an application by itself."""
+def labelled_app(pod: Pod) -> str | None:
     for label in _APP_LABELS:
         if label in pod.labels:
             return pod.labels[label]
+    return None
+
+
+def implied_app(pod: Pod) -> str:
+    """Its Spark application or top owner. Empty for a pod that is an application by itself."""
+    if app := labelled_app(pod):
+        return app
     if pod.owner is None or pod.static:
         return ""
     if pod.owner.kind == "ReplicaSet" and "pod-template-hash" in pod.labels:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from heddle.api.catalog import Catalog
 from heddle.api.config import Config
 from heddle.api.policy import Policy
@@ -15,6 +17,7 @@ from heddle.model.pod import Pod
 from heddle.model.taints import Taint, Toleration, tolerated
 from heddle.model.wire import NO_LABELS, SHARING, Labels, Record, shared
 from heddle.policy import constraints, identity
+from heddle.policy.gangs import Gang, declared_gang, gang_of
 from heddle.queues.tree import Tree
 
 T = TypeVar("T")
@@ -31,6 +34,7 @@ class Settings(Record, frozen=True, cache_hash=True):
     profile: str
     granted: tuple[Toleration, ...]  # tolerations that the pod lacks, and has by policy or for its own partition
     constraints: constraints.Gathered
+    gang: Gang | None
     batched: bool  # its application's waiting pods are placed together
     evicts: Policy | None  # the policy that has it moved once it is misplaced
     decision: Decision
@@ -57,7 +61,7 @@ class Resolver:
         self._index, self._naming = Index[Policy](), Index[Policy]()
         for policy in self._catalog.policies.valid.values():
             self._index.add(policy, policy.selects)
-            if policy.app or policy.tags:
+            if policy.app or policy.tags or policy.gang:
                 self._naming.add(policy, policy.selects)
 
     def exempt_namespace(self, namespace: str) -> bool:
@@ -78,7 +82,7 @@ class Resolver:
             branch = self._tree.branches.get(queue)
             partition = (branch and branch.default_partition) or names.DEFAULT if queue else ANYWHERE
         declared = self._catalog.partitions.valid.get(partition) if partition != names.DEFAULT else None
-        decision = _decide(pod, policies, partition, queue)
+        decision, gang = _decide(pod, policies, partition, queue)
         own_placement = pod.annotations.get(names.PLACEMENT, "").strip() or None
         execution = choose(None, policies, lambda policy: policy if policy.during_execution else None)
         settings = Settings(
@@ -88,6 +92,7 @@ class Resolver:
             profile=self._profile(pod, policies),
             granted=_granted(pod.spec.tolerations, policies, declared.marking.taints if declared else ()),
             constraints=constraints.gather(policies, own_placement, decision.tags, decision.app_tags),
+            gang=gang,
             batched=choose(None, policies, lambda policy: policy.handler) == "Processor",
             evicts=execution if execution and execution.during_execution == "Evict" else None,
             decision=decision,
@@ -96,11 +101,14 @@ class Resolver:
 
     def observe(self, pod: Pod) -> Decision:
         """What stands in for the decision of a pod that another scheduler placed."""
-        return shared(_decide(pod, self._matching(self._naming, pod), "", self._queue(pod, None)))
+        decision, gang = _decide(pod, self._matching(self._naming, pod), "", self._queue(pod, None))
+        return shared(replace(decision, gang_size=gang.size or 2) if gang else decision)  # to be evicted whole
 
     def basis(self) -> object:
         """While this stays equal, so does all that `observe` says."""
-        naming = [policy for policy in self._catalog.policies.valid.values() if policy.app or policy.tags]
+        naming = [
+            policy for policy in self._catalog.policies.valid.values() if policy.app or policy.tags or policy.gang
+        ]
         serving = {name: self._serving(name) for name in self._namespaces}
         return (
             naming,
@@ -139,17 +147,21 @@ class Resolver:
         )
 
 
-def _decide(pod: Pod, policies: tuple[Policy, ...], partition: str, queue: str) -> Decision:
+def _decide(pod: Pod, policies: tuple[Policy, ...], partition: str, queue: str) -> tuple[Decision, Gang | None]:
     own_tags = identity.split_tags(pod.annotations.get(names.TAGS, ""))
     given = [tag for policy in policies if policy.enforced or not own_tags for tag in policy.tags]
-    return Decision(
+    named, declared = choose(pod.labels.get(names.APP) or None, policies, lambda policy: policy.app), declared_gang(pod)
+    gang = gang_of(pod, declared, policies, named)
+    decision = Decision(
         v=1,
         partition=partition,
         queue=queue,
-        app=choose(pod.labels.get(names.APP) or None, policies, lambda policy: policy.app) or identity.implied_app(pod),
+        app=named or (declared.name if declared else identity.implied_app(pod)) or (gang.name if gang else ""),
+        gang=gang.name if gang else "",
         tags=tuple(sorted({*own_tags, *given})) if given else own_tags,
         app_tags=identity.split_tags(pod.annotations.get(names.APP_TAGS, "")),
     )
+    return decision, gang
 
 
 @lru_cache(maxsize=SHARING)

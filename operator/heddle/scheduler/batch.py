@@ -3,32 +3,44 @@
 from collections.abc import Hashable
 
 from heddle.cluster.allocation import Allocation
+from heddle.cluster.arrays import Mask
 from heddle.framework import reasons
 from heddle.framework.verdict import Verdict, refusal
 from heddle.scheduler.lots import Lot, Task
-from heddle.scheduler.placement import Outcome, Placer
+from heddle.scheduler.placement import Outcome, Placement, Placer
 from heddle.scheduler.preemption import Preemption
 from heddle.scheduler.search import Search
 
 
 def place_batch(
-    placer: Placer, preemption: Preemption, lot: Lot, lifted: dict[Task, Allocation], now: float
+    placer: Placer,
+    preemption: Preemption,
+    lot: Lot,
+    tasks: list[Task],
+    regions: list[Mask],
+    lifted: dict[Task, Allocation],
+    now: float,
 ) -> Outcome:
-    """Each pod that is left over gets its own verdict. The lot's wakes on whatever may help any of them."""
-    everywhere = placer.cluster.nodes.present
-    placements = Search(placer, lot.members, now).run(everywhere)
+    """Fills each region in turn. Each pod left over gets its own verdict; the lot's wakes on whatever may help any."""
+    placements: list[Placement] = []
+    for region in regions:
+        if left := [task for task in tasks if task.pod.uid not in placer.reserved]:
+            placements += Search(placer, left, now).run(region)
     hopeless: dict[Hashable, Verdict] = {}
     verdicts = set()
-    for task in sorted(lot.members, key=lambda task: task not in lifted):
+    for task in sorted(tasks, key=lambda task: task not in lifted):
         if task.pod.uid in placer.reserved:
             continue
         kind = (task.shape, task.pod.volumes)
         if kind in hopeless:
             task.verdict = hopeless[kind]
-        elif isinstance(found := placer.feasible(task, placer.begin(task, now)), Verdict):
-            task.verdict = preemption.seek(lot, [task], [everywhere], found, lifted, now)
         else:
-            task.verdict = refusal(reasons.BREAKS_BATCH)
+            found = placer.feasible(task, placer.begin(task, now))
+            if isinstance(found, Verdict) or not (found & regions[-1]).any():
+                verdict = found if isinstance(found, Verdict) else refusal(reasons.OUTSIDE_DOMAIN)
+                task.verdict = preemption.seek(lot, [task], regions, verdict, lifted, now)
+            else:
+                task.verdict = refusal(reasons.BREAKS_BATCH)
         if task.pod.uid not in placer.cluster.allocations:
             hopeless[kind] = task.verdict
         verdicts.add(task.verdict)

@@ -1,7 +1,6 @@
 """Simulates the whole placement of pods that do not fit yet. It always rolls back, and yields a claim."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from heddle.cluster.allocation import State
 from heddle.cluster.arrays import Mask
 from heddle.framework.cycle import Cycle
-from heddle.scheduler.lots import Task
+from heddle.scheduler.lots import Task, demands
 from heddle.scheduler.placement import Placer
 from heddle.scheduler.rights import Aim, Rights
 from heddle.scheduler.victims import Hunt, Plan, Victim
@@ -27,11 +26,9 @@ class Claim:
 class Claimant:
     def __init__(self, placer: Placer, tasks: list[Task], aim: Aim, now: float) -> None:
         self._placer, self._cluster, self._tasks, self._now = placer, placer.cluster, tasks, now
-        demands: dict[Hashable, Counter[str]] = defaultdict(Counter)
-        for task in tasks:
-            demands[task.settings.decision.queue, task.settings.partition].update(dict(task.pod.requests.amounts))
+        totals = demands(tasks)
         self.rights = {
-            shape: Rights(self._cluster, task, demands[task.settings.decision.queue, task.settings.partition], aim)
+            shape: Rights(self._cluster, task, totals[task.decision.queue, task.decision.partition], aim)
             for shape, task in {task.shape: task for task in tasks}.items()
         }
         self.obstacle = ""

@@ -5,13 +5,15 @@ that cannot fit cost one attempt. The pods of a unit form a lot too, however the
 """
 
 import heapq
-from collections.abc import Hashable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from heddle.framework.profile import Profile
 from heddle.framework.verdict import Verdict
 from heddle.model import names
+from heddle.model.decision import Decision
 from heddle.model.effects import Advice
 from heddle.model.pod import Pod
 from heddle.policy.settings import Settings
@@ -22,6 +24,7 @@ class Task:
     pod: Pod
     settings: Settings
     profile: Profile
+    decision: Decision  # that of its settings, with what its gang adds at each attempt
     alone: bool = False  # something outside Heddle has a say, so no other pod's verdict holds for it
     rank: tuple[Any, ...] = ()
     failures: int = 0
@@ -38,6 +41,8 @@ class Task:
     def unit(self) -> Hashable:
         """Pods with the same one are placed together. None for a pod that is placed by itself."""
         decision = self.settings.decision
+        if decision.gang:
+            return "gang", self.pod.namespace, decision.gang
         return ("batch", self.pod.namespace, decision.app) if self.settings.batched and decision.app else None
 
     @property
@@ -64,6 +69,8 @@ class Lot:
     gathering_since: float | None = None
     setbacks: int = 0  # how often room that was freed for it did not come
     calm_until: float = 0.0  # it evicts nobody before then
+    plan_at: float = 0.0  # a gang plans no reservation before then
+    tried_at: float = 0.0
     _order: list[tuple[tuple[Any, ...], int, Task]] = field(default_factory=list)
 
     @property
@@ -82,3 +89,13 @@ class Lot:
             self._order = sorted(entry for entry in self._order if entry[2].lot is self)
         task.lot, self.tasks[task.pod.uid] = self, task
         heapq.heappush(self._order, (task.rank, serial, task))
+
+
+def demands(tasks: Iterable[Task]) -> dict[tuple[str, str], Counter[str]]:
+    """What these pods ask for in all, by queue and partition."""
+    totals: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for (queue, partition, requests), count in Counter(
+        (task.decision.queue, task.decision.partition, task.pod.requests) for task in tasks
+    ).items():
+        totals[queue, partition].update({resource: amount * count for resource, amount in requests.amounts})
+    return totals

@@ -39,6 +39,7 @@ class Outcome(NamedTuple):
 
     placements: list[Placement]
     verdict: Verdict | None  # for the pods that are left, if any of those tried are
+    together: bool = False  # whether the placements stand or fall as one
 
 
 class Placer:
@@ -49,11 +50,11 @@ class Placer:
         self.errands: list[Effect] = []  # what PostFilter plugins have asked for
 
     def begin(self, task: Task, now: float) -> Cycle:
-        return Cycle(self.cluster, task.pod, task.settings, task.settings.decision, now, self.waiting, task.advice)
+        return Cycle(self.cluster, task.pod, task.settings, task.decision, now, self.waiting, task.advice)
 
     def imagine(self, task: Task, now: float) -> Cycle:
         """A cycle for a cluster that is not as the extenders saw it."""
-        return Cycle(self.cluster, task.pod, task.settings, task.settings.decision, now, self.waiting)
+        return Cycle(self.cluster, task.pod, task.settings, task.decision, now, self.waiting)
 
     def feasible(self, task: Task, cycle: Cycle) -> Mask | Verdict:
         if reason := task.profile.refusal(cycle):

@@ -69,6 +69,11 @@ class Preemption:
         entitles = any(rights.reclaims for rights in claimant.rights.values()) or self._cluster.usage.holds
         return verdict._replace(wakes=verdict.wakes | {Change.QUOTA}) if entitles else verdict
 
+    def displace(self, holds: Iterable[Allocation]) -> None:
+        """These holds have been removed for someone else's sake."""
+        for hold in holds:
+            self._backlog.wake_pod(hold.pod.uid)
+
     def hold(self, claim: Claim) -> None:
         for task, slot in claim.places.items():
             self._cluster.allocate(task.pod, task.settings.decision, slot, State.HELD)
@@ -87,7 +92,7 @@ class Preemption:
         for tier, pods in claim.victims:
             if pods[0].held:
                 cluster.remove(pods[0])
-                self._backlog.wake_pod(pods[0].pod.uid)
+                self.displace(pods)
                 continue
             awaited += len(pods)
             if tier is not Tier.FREE:

@@ -28,12 +28,13 @@ class Tier(IntEnum):
 class Aim(Enum):
     EVICT = auto()
     CONFIRM = auto()  # check that room which was freed earlier is still coming
+    AWAIT = auto()  # plan to wait for pods to end by themselves
 
 
 class Rights:
     def __init__(self, cluster: Cluster, task: Task, demand: Counter[str], aim: Aim) -> None:
         """`demand` is that of all the pods that are to be placed with this one in its queue and partition."""
-        self._cluster, self._usage, self._aim = cluster, cluster.usage, aim
+        self._cluster, self._usage, self.aim = cluster, cluster.usage, aim
         self._queue, self._partition = task.settings.decision.queue, task.settings.partition
         self._priority, self._path = task.pod.spec.priority, cluster.usage.tree.path(self._queue)
         # Counted up from the leaf: how many of its queues would stay within their guarantees.
@@ -48,7 +49,7 @@ class Rights:
 
     @property
     def any(self) -> bool:
-        return self.reclaims or self.preempts or self._usage.holds > 0 or self._aim is not Aim.EVICT
+        return self.reclaims or self.preempts or self._usage.holds > 0 or self.aim is not Aim.EVICT
 
     def survey(self) -> None:
         """Gives each row of the census its tier. Rows change hands when a transaction is undone, so call it anew."""
@@ -65,10 +66,12 @@ class Rights:
             tiers[lower] = Tier.LOWER_PRIORITY
         if self.reclaims:
             tiers[over], tiers[census.borrower] = Tier.OVER_SHARE, Tier.BORROWER
+        if self.aim is Aim.AWAIT:
+            tiers[:] = Tier.LOWER_PRIORITY
         tiers[held | leaving | census.spared | (census.state == VACANT)] = Tier.NONE
-        if self.reclaims or self.preempts or self._aim is Aim.CONFIRM:
+        if self.reclaims or self.preempts or self.aim is not Aim.EVICT:
             tiers[leaving] = Tier.FREE
-        if self._aim is Aim.EVICT:
+        if self.aim is Aim.EVICT:
             tiers[held & (lower | over)] = Tier.FREE
 
     def keeps_guarantee(self, victims: list[Allocation], before: Iterable[Allocation], scarce: Iterable[str]) -> bool:

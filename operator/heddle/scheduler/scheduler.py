@@ -24,15 +24,18 @@ from heddle.policy.settings import Resolver
 from heddle.scheduler.backlog import Backlog
 from heddle.scheduler.batch import place_batch
 from heddle.scheduler.claims import Claimant
+from heddle.scheduler.gangs import GangAttempt
 from heddle.scheduler.lots import Lot, Task
 from heddle.scheduler.placement import Outcome, Placement, Placer
 from heddle.scheduler.preemption import Preemption
+from heddle.scheduler.reservations import Reservations
 from heddle.scheduler.rights import Aim
 from heddle.scheduler.wakeups import Vacancies
 
 log = structlog.get_logger()
 
 GATHER_QUIET, GATHER_AT_MOST = 0.5, 10.0
+REST_PER_POD, SMALL_UNIT = 0.002, 64
 
 
 class Scheduler:
@@ -43,6 +46,7 @@ class Scheduler:
         self.backlog = Backlog(cluster)
         self.vacancies = Vacancies(cluster, self.backlog)
         self.preemption = Preemption(self.placer, self.backlog)
+        self.reservations = Reservations(self.placer, self.preemption)
         self.in_flight = self.placer.reserved
         self.outbox: list[list[Placement]] = []  # each list is bound together
         self.to_consult: dict[Lot, None] = {}  # out of line until the extenders have answered
@@ -54,7 +58,7 @@ class Scheduler:
     def task(self, pod: Pod) -> Task:
         settings = self.resolver.resolve(pod)
         profile = self.profiles.get(settings.profile) or self.profiles[pod.spec.scheduler_name]
-        return Task(pod, settings, profile, alone=profile.opaque or self._needs_advice(pod))
+        return Task(pod, settings, profile, settings.decision, alone=profile.opaque or self._needs_advice(pod))
 
     def submit(self, pod: Pod) -> None:
         """A pod of one of the profiles waits, or has changed while it waits."""
@@ -87,7 +91,10 @@ class Scheduler:
         elif task := self.backlog.tasks.get(uid):
             for hold in self.preemption.lift([task]).values():
                 self.vacancies.note(hold)
+            lot = task.lot
             self.backlog.remove(uid)
+            if task.unit and lot and lot.parked:  # it may have lost its quorum, or what blocked it
+                self.backlog.wake(lot)
 
     def reload(self) -> None:
         """A resource or a namespace has changed, so any waiting pod's settings or verdict may have."""
@@ -101,8 +108,8 @@ class Scheduler:
         lot = self.backlog.next(now)
         if lot is None:
             return False
-        if lot.first.unit and _gathering(lot, now):
-            self.backlog.defer(lot, now + GATHER_QUIET)
+        if lot.first.unit and (pause := self._pause(lot, now)):
+            self.backlog.defer(lot, now + pause)
         elif any(task.alone and self._needs_advice(task.pod) for task in lot.members):
             self.to_consult[lot] = None
         else:
@@ -153,16 +160,16 @@ class Scheduler:
         tasks = lot.members
         lifted = self.preemption.lift(tasks)
         try:
-            placements, verdict = self._permitted(self._place(lot, tasks, lifted, now))
+            placements, verdict, together = self._permitted(self._place(lot, tasks, lifted, now))
         except PluginError as error:
             log.exception("plugin failed", pod=str(tasks[0].pod))
             for task in tasks:
                 self._back_off(task, reasons.FAILED.of(str(error)), now)
-            placements, verdict = [], None
+            placements, verdict, together = Outcome([], None)
         for placement in placements:
             self.backlog.remove(placement.task.pod.uid)
-            self.outbox.append([placement])
             self.backlog.notice(Change.POD_CAME)
+        self.outbox += [placements] if together else [[placement] for placement in placements]
         if verdict:
             holds = tasks[0].pod.uid in self.cluster.allocations and not tasks[0].unit
             self.backlog.park(self.backlog.isolate(tasks[0]) if holds else lot, verdict, now)
@@ -171,22 +178,42 @@ class Scheduler:
                 self.vacancies.note(hold)
 
     def _place(self, lot: Lot, tasks: list[Task], lifted: dict[Task, Allocation], now: float) -> Outcome:
+        everywhere = [self.cluster.nodes.present]
+        if tasks[0].settings.gang:
+            return GangAttempt(self.placer, self.preemption, self.reservations, lot, lifted, now).run()
         if tasks[0].unit:
-            return place_batch(self.placer, self.preemption, lot, lifted, now)
+            return place_batch(self.placer, self.preemption, lot, tasks, everywhere, lifted, now)
         found = self.placer.place(tasks[0], now)
         if isinstance(found, Placement):
             return Outcome([found], None)
-        return Outcome([], self.preemption.seek(lot, tasks, [self.cluster.nodes.present], found, lifted, now))
+        if filling_in := self.reservations.backfill(tasks[0], now):
+            return Outcome([filling_in], None)
+        return Outcome([], self.preemption.seek(lot, tasks, everywhere, found, lifted, now))
 
     def _permitted(self, outcome: Outcome) -> Outcome:
-        allowed, verdict = [], outcome.verdict
-        for placement in outcome.placements:
-            if refused := self.placer.permit(placement):
-                self.placer.retract(placement)
-                placement.task.verdict, verdict = refused if placement.task.unit else None, verdict or refused
-            else:
-                allowed.append(placement)
-        return Outcome(allowed, verdict)
+        refusals = {each: refused for each in outcome.placements if (refused := self.placer.permit(each))}
+        if not refusals:
+            return outcome
+        verdict = next(iter(refusals.values()))
+        for placement in outcome.placements if outcome.together else refusals:
+            self.placer.retract(placement)
+            placement.task.verdict = refusals.get(placement, verdict) if placement.task.unit else None
+        return Outcome(list(filter(self.current, outcome.placements)), outcome.verdict or verdict)
+
+    def _pause(self, lot: Lot, now: float) -> float:
+        """For how long a unit is put off: until its controller pauses in creating pods, and longer the larger it is."""
+        pod, gang = lot.first.pod, lot.first.settings.gang
+        ready = gang and (
+            len(lot.tasks) >= (gang.size or math.inf) or self.cluster.usage.gang_is_short(pod.namespace, gang.name)
+        )
+        since, grown = lot.gathering_since or now, lot.grown
+        lot.grown, lot.gathering_since = False, since if grown and not ready and now < since + GATHER_AT_MOST else None
+        if lot.gathering_since:
+            return GATHER_QUIET
+        if (rest := lot.tried_at + REST_PER_POD * (len(lot.tasks) - SMALL_UNIT) - now) > 0:
+            return rest
+        lot.tried_at = now
+        return 0
 
     def _back_off(self, failed: Task, reason: Reason, now: float) -> None:
         """A fault says nothing about similar pods, so this one waits alone."""
@@ -197,10 +224,3 @@ class Scheduler:
         self.backlog.remove(task.pod.uid)
         lot = self.backlog.add(task, task.unit or task.pod.uid)
         self.backlog.park(lot, refusal(reason._replace(retry_after=delay)), now)
-
-
-def _gathering(lot: Lot, now: float) -> bool:
-    """A controller creates its pods one after another, so a unit waits for a pause."""
-    since, grown = lot.gathering_since or now, lot.grown
-    lot.grown, lot.gathering_since = False, since if grown and now < since + GATHER_AT_MOST else None
-    return lot.gathering_since is not None

@@ -19,6 +19,7 @@ from heddle.scheduler.placement import Placement, Placer
 
 TRIES = 4
 BACKTRACKS = 100  # for each try
+BACKTRACKS_ALIKE = 8  # pods that are all alike seldom gain by swapping places
 
 
 @dataclass(eq=False)
@@ -26,7 +27,9 @@ class Group:
     tasks: list[Task]
     room: Amounts
     """The most of its pods that each node could take, by resources and by the rules that more pods cannot lift."""
+    room_when_empty: Amounts
     choices: int
+    verdict: Verdict | None  # if it has none
     urgency: int = 0
     placed: list[Placement] = field(default_factory=list)
     ruled_out: list[int] = field(default_factory=list)  # slots where one of its pods has led nowhere
@@ -52,6 +55,14 @@ class Search:
             alike.setdefault(task.shape, []).append(task)
         self.groups = [self._survey(group) for group in alike.values()]
         self._counting = [group for group in self.groups if _counts_pods(group.tasks[0])]
+
+    @property
+    def rooms(self) -> list[tuple[int, Amounts]]:
+        return [(len(group.tasks), group.room) for group in self.groups]
+
+    @property
+    def rooms_when_empty(self) -> list[tuple[int, Amounts]]:
+        return [(len(group.tasks), group.room_when_empty) for group in self.groups]
 
     def ceiling(self, region: Mask) -> int:
         """No more pods than this can be placed there."""
@@ -89,18 +100,21 @@ class Search:
     def _survey(self, tasks: list[Task]) -> Group:
         cycle, resources = self._placer.begin(tasks[0], self._now), self._cluster.resources
         feasible = self._placer.feasible(tasks[0], cycle)
-        possible = self._cluster.nodes.present & bool(cycle.rejections)  # with none, the pod itself was refused
-        for rejection in cycle.rejections:
-            if Change.POD_CAME not in rejection.reason.wakes:
-                possible = possible & ~rejection.nodes
-        room = np.where(possible, len(tasks), 0)
+        now = ever = self._cluster.nodes.present & bool(cycle.rejections)  # with none, the pod itself was refused
+        for _, reason, nodes in cycle.rejections:
+            if Change.POD_CAME not in reason.wakes:
+                now, ever = now & ~nodes, ever if reason.preemptible else ever & ~nodes
+        room, room_when_empty = np.where(now, len(tasks), 0), np.where(ever, len(tasks), 0)
         for resource, amount in cycle.demand.items():
             room = np.minimum(room, np.maximum(resources.free(resource), 0) // amount)
-        return Group(tasks, room, 0 if isinstance(feasible, Verdict) else int(np.count_nonzero(feasible)))
+            room_when_empty = np.minimum(room_when_empty, resources.allocatable(resource) // amount)
+        if isinstance(feasible, Verdict):
+            return Group(tasks, room, room_when_empty, 0, feasible)
+        return Group(tasks, room, room_when_empty, int(np.count_nonzero(feasible)), None)
 
     def _dead_ends(self, stack: list[_Step], region: Mask, goal: int, *, frugal: bool) -> Iterator[None]:
         """Yields at each dead end. Ends at the goal, with the budget spent, or with an empty stack."""
-        budget = BACKTRACKS
+        budget = BACKTRACKS if len(self.groups) > 1 else BACKTRACKS_ALIKE
         while len(stack) < goal:
             step = self._next_step(region)
             while not (step and self._advance(step, frugal)):

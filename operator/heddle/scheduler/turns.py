@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from heddle.cluster.state import Cluster
+from heddle.policy.settings import ANYWHERE
 from heddle.scheduler.lots import Lot
 
 # What a fork is, says the length of its name: (partition,), (partition, queue) or (partition, queue, application).
@@ -54,10 +55,12 @@ class Turns:
         task = lot.first
         partition, decision = task.settings.partition, task.settings.decision
         name: Name = (partition, decision.queue, f"{task.pod.namespace}/{decision.app}" if decision.app else lot)
+        if self._cluster.usage.gang_is_short(task.pod.namespace, decision.gang):
+            name = (ANYWHERE, "", lot)  # its running members hold GPUs idle, so it goes first, with the exempt pods
         if name not in self._forks:
-            queues = [branch.name for branch in self._cluster.usage.tree.path(decision.queue)] or [decision.queue]
+            queues = [branch.name for branch in self._cluster.usage.tree.path(name[1])] or [name[1]]
             parent = self._root
-            for each in ((partition,), *((partition, queue) for queue in queues), name):
+            for each in (name[:1], *((name[0], queue) for queue in queues), name):
                 if each not in self._forks:
                     self._forks[each], self._changed[each] = _Fork(each, parent), None
                 parent = self._forks[each]

@@ -15,7 +15,7 @@ from heddle.framework.cycle import Cycle
 from heddle.framework.reasons import Change
 from heddle.scheduler.lots import Task
 from heddle.scheduler.placement import Placer
-from heddle.scheduler.rights import Rights, Tier
+from heddle.scheduler.rights import Aim, Rights, Tier
 
 LEVELS = 6  # of tier and priority that are ranked one by one, before all the rest together
 EXAMINED = 64  # nodes for one pod, at most
@@ -98,7 +98,9 @@ class Hunt:
             chosen: list[Victim] = []
             for victim in sorted(pool, key=lambda victim, sign=sign: self._order(victim, sign)):  # type: ignore[misc]
                 short = scarce(chosen)
-                helps = tangled or any(map(victim.pods[0].pod.requests.get, short))
+                helps = tangled or any(
+                    each.pod.requests.get(resource) for each in victim.pods if each.slot == slot for resource in short
+                )
                 if helps and self._allowed(victim, chosen, spent, short):
                     chosen.append(victim)
                     if enough(chosen):
@@ -112,6 +114,8 @@ class Hunt:
         rows = np.flatnonzero((self._rights.tiers < Tier.NONE) & possible[census.slot[: len(self._rights.tiers)]])
         tiers, slots = self._rights.tiers[rows], census.slot[rows]
         levels = np.where(tiers == Tier.FREE, -np.inf, tiers * 2.0**33 + census.priority[rows])
+        if self._rights.aim is Aim.AWAIT:
+            levels[:] = 0  # no pod is dearer to wait for than another
         lacks = {resource: amount - self._cluster.resources.free(resource) for resource, amount in demand.items()}
         sizes = {
             resource: census.requests(resource)[rows] for resource, lack in lacks.items() if (lack[possible] > 0).any()
@@ -137,15 +141,19 @@ class Hunt:
     def _pool(self, slot: int) -> list[Victim]:
         cluster, tiers = self._cluster, self._rights.tiers
         overdue = self._now - cluster.config.eviction.victim_timeout_seconds
-        pool = []
+        pool, pooled = [], set[Allocation]()
         for each in cluster.residents[slot].values():
             row = cluster.census.rows[each]
             if row >= len(tiers) or tiers[row] == Tier.NONE or 0 < each.pod.deleting < overdue:
                 continue
-            if each.state is State.ASSUMED:
+            if each.state is State.ASSUMED and each.pod.uid not in self._placer.reserved:
+                continue  # one of the claimant's own
+            together = [each] if self._rights.aim is Aim.AWAIT else cluster.companions(each)
+            if self._rights.aim is not Aim.AWAIT and any(other.state is State.ASSUMED for other in together):
                 self.obstacle = "they are still being bound"
-            else:
-                pool.append(Victim(Tier(tiers[row]), [each]))
+            elif together[-1] not in pooled:
+                pool.append(Victim(Tier(tiers[row]), together))
+                pooled.update(together)
         return pool
 
     def _order(self, victim: Victim, sign: int) -> tuple[Any, ...]:
@@ -153,10 +161,12 @@ class Hunt:
         driver, priority, *rest = first.dearness
         surplus = self._rights.surplus(first.decision.queue) if victim.tier is Tier.OVER_SHARE else 0
         size = (sign * first.pod.requests.gpus, sign * first.pod.requests.get("cpu"))
+        if self._rights.aim is Aim.AWAIT:  # a service's pod may never end
+            driver, priority = bool(first.pod.owner and first.pod.owner.kind in ("ReplicaSet", "StatefulSet")), 0
         return victim.tier, driver, priority, len(victim.pods), size, -surplus, *rest
 
     def _allowed(self, victim: Victim, chosen: list[Victim], spent: list[Allocation], scarce: list[str]) -> bool:
-        if victim.tier is Tier.FREE:
+        if victim.tier is Tier.FREE or self._rights.aim is Aim.AWAIT:
             return True
         before = [each for other in chosen for each in other.pods]
         if victim.tier is Tier.OVER_SHARE and not self._rights.keeps_guarantee(victim.pods, before, scarce):

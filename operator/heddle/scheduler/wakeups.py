@@ -34,6 +34,8 @@ class Vacancies:
         self._slots, self._queues = set(), set()
 
         def may_fit(task: Task) -> bool:
+            if cluster.usage.holds and task.pod.spec.active_deadline_seconds:
+                return True  # it may fill in on held room
             # A resource that no node has may be one that the profile ignores.
             return all(amount <= most.get(resource, amount) for resource, amount in task.pod.requests.amounts)
 
