@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: help install demo test unit differential fuzz lint generate bench-packing bench
+.PHONY: help install demo test unit differential chaos fuzz lint generate bench-packing bench
 
 help: ## List these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -26,6 +26,9 @@ unit: $(READY) ## Run the tests that need no cluster
 differential: $(READY) ## Compare 10,000 random cases with kube-scheduler
 	DIFFERENTIAL_CASES=10000 $(BIN)/pytest tests/differential
 
+chaos: $(READY) ## Run a mixed workload through 200 seeded faults
+	CHAOS_FAULTS=200 $(BIN)/pytest tests/e2e/test_chaos.py
+
 fuzz: $(READY) ## Feed the constraint parser mangled text for ten minutes
 	$(BIN)/python -m tests.fuzz 600
 
@@ -34,11 +37,11 @@ lint: $(READY) ## Check style, types, layers and generated files
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python scripts/generate.py --check
+	$(BIN)/python -m scripts.generate --check
 	@test ! -e operator/__init__.py || { echo 'operator/ must not be a package: it would hide the standard module'; exit 1; }
 
-generate: $(READY) ## Rewrite crds/ and the generated docs
-	$(BIN)/python scripts/generate.py
+generate: $(READY) ## Rewrite crds/, deploy/manifests and the generated docs
+	$(BIN)/python -m scripts.generate
 
 bench-packing: $(READY) ## Count the GPUs that each scheduler strands; ARGS=--help for the options
 	$(BIN)/python -m benchmarks.packing $(ARGS)

@@ -300,7 +300,7 @@ spec:
                   description: One aspect of the resource's state.
                   properties:
                     type:
-                      description: 'The aspect: Ready.'
+                      description: 'The aspect: Ready and, while that is False, Reconciling or Stalled.'
                       type: string
                     status:
                       description: Whether it holds.
@@ -350,6 +350,22 @@ spec:
               gpus:
                 type: string
                 description: GPUs in use, out of the capacity.
+              trespassers:
+                description: Pods of namespaces that it does not admit and, unless it is shared, pods that Heddle did not
+                  place here.
+                properties:
+                  count:
+                    description: How many.
+                    type: integer
+                  pods:
+                    description: The first 20, as NAMESPACE/NAME.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - count
+                - pods
+                type: object
             type: object
             default:
               observedGeneration: -1

@@ -236,7 +236,7 @@ spec:
                   description: One aspect of the resource's state.
                   properties:
                     type:
-                      description: 'The aspect: Ready.'
+                      description: 'The aspect: Ready and, while that is False, Reconciling or Stalled.'
                       type: string
                     status:
                       description: Whether it holds.

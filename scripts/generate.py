@@ -1,5 +1,6 @@
 """Writes the files that are derived from the source. With --check, fails instead if any is out of date."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import yaml
 from heddle.api.config import Config
 from heddle.api.crds import definition, structural
 from heddle.api.kinds import KINDS
+from heddle.controllers import metrics
 from heddle.plugins.registry import DEFAULTS, LEGACY_NAMES
+from tests.tools import helm_template
 
 ROOT = Path(__file__).parent.parent
 SCALARS = (bool, int, float, str)
@@ -84,27 +87,50 @@ def configuration_reference():
     return "\n".join(lines + [f"| `{old}` | {new} |" for old, new in LEGACY_NAMES.items()]) + "\n"
 
 
+def metrics_reference():
+    lines = [
+        f"<!-- {NOTICE} -->",
+        "# Metrics",
+        "",
+        "`heddle run --http ADDRESS` serves these at `/metrics`.",
+        "",
+        "| Metric | Type | Meaning |",
+        "|---|---|---|",
+    ]
+    for family in metrics.REGISTRY.collect():
+        if family.name.startswith("heddle"):
+            lines.append(
+                f"| `{family.name}{'_total' * (family.type == 'counter')}` | {family.type} | {family.documentation} |"
+            )
+    return "\n".join(lines) + "\n"
+
+
+def chart_crds():
+    """As templates, since Helm never upgrades a chart's crds/. Uninstalling leaves them, and so users' resources."""
+    kept = {"annotations": {"helm.sh/resource-policy": "keep"}}
+    return f"# {NOTICE}\n" + "".join(
+        f"---\n{json.dumps(crd | {'metadata': crd['metadata'] | kept})}\n" for crd in map(definition, KINDS)
+    )
+
+
 def generated():
-    files = {
-        f"crds/{kind.plural}.yaml": f"# {NOTICE}\n" + yaml.safe_dump(definition(kind), sort_keys=False, width=120)
-        for kind in KINDS
-    }
-    return files | {"docs/resources.md": api_reference(), "docs/configuration.md": configuration_reference()}
+    """In order: the manifests are rendered from the chart."""
+    for kind in KINDS:
+        yield f"crds/{kind.plural}.yaml", f"# {NOTICE}\n" + yaml.safe_dump(definition(kind), sort_keys=False, width=120)
+    yield "docs/resources.md", api_reference()
+    yield "docs/configuration.md", configuration_reference()
+    yield "docs/metrics.md", metrics_reference()
+    yield "deploy/chart/templates/crds.yaml", chart_crds()
+    yield "deploy/manifests/heddle.yaml", f"# {NOTICE}\n{helm_template()}"
 
 
 def main():
-    files = {ROOT / name: text for name, text in generated().items()}
-    stale = [path for path, text in files.items() if not path.exists() or path.read_text() != text]
-    if "--check" in sys.argv:
-        stale += [path for path in (ROOT / "crds").iterdir() if path not in files]
-        sys.exit(
-            f"Out of date; run `make generate`: {', '.join(str(path.relative_to(ROOT)) for path in stale)}"
-            if stale
-            else 0
-        )
-    for path in stale:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(files[path])
+    for name, text in generated():
+        path = ROOT / name
+        if not path.exists() or path.read_text() != text:
+            if "--check" in sys.argv:
+                sys.exit(f"{name} is out of date; run `make generate`.")
+            path.write_text(text)
 
 
 if __name__ == "__main__":

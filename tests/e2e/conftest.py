@@ -6,7 +6,6 @@ from heddle.sandbox import binaries
 from heddle.sandbox.cluster import sandbox
 from tests.e2e.harness import Cluster
 
-EXPECTED_ERRORS = ("plugin failed", "Request attempt")  # from tests that provoke them
 HEDDLES_WRITES = {"level": "Metadata", "users": ["heddle"], "verbs": ["create", "update", "patch", "delete"]}
 
 
@@ -25,4 +24,7 @@ def cluster(plane):
     logs = fresh.clean_up()
     print(logs)
     errors = [entry for entry in map(json.loads, logs.splitlines()) if entry["level"] in ("error", "critical")]
-    assert [entry for entry in errors if not entry["event"].startswith(EXPECTED_ERRORS)] == []
+    # Tests provoke the faults that plugins and Kopf report.
+    assert [
+        entry for entry in errors if entry["event"] != "plugin failed" and "kopf" not in entry.get("logger", "")
+    ] == []

@@ -18,6 +18,9 @@ CLUSTER_SCOPED = {
     "NodeAttribute": "heddle.dev/v1alpha1",
     "PlacementPolicy": "heddle.dev/v1alpha1",
     "Queue": "heddle.dev/v1alpha1",
+    "ValidatingAdmissionPolicyBinding": "admissionregistration.k8s.io/v1",
+    "ValidatingAdmissionPolicy": "admissionregistration.k8s.io/v1",
+    "ValidatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
     "MutatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
 }
 NAMESPACED = {
@@ -170,9 +173,13 @@ class Cluster:
         assert self.plane.children.pop(name).stop(signal.SIGTERM) == 0
 
     def writes(self):
-        """Every write that Heddle has sent, but those to its Lease."""
+        """Every write that Heddle has sent, but those to its Lease and the question who it is."""
         entries = map(json.loads, self.plane.audit_log.read_text().splitlines())
-        return [f"{each['verb']} {each['requestURI']}" for each in entries if each["objectRef"]["resource"] != "leases"]
+        return [
+            f"{each['verb']} {each['requestURI']}"
+            for each in entries
+            if each["objectRef"]["resource"] not in ("leases", "selfsubjectreviews")
+        ]
 
     def clean_up(self):
         """Returns the operators' logs."""

@@ -13,11 +13,10 @@ from heddle.sandbox.processes import free_port
 class Proxy:
     """`fault(request)` answers None, an HTTP status, "lose-request" or "lose-reply"."""
 
-    def __init__(self, plane, token=None):
+    def __init__(self, plane):
         self._plane, self._port = plane, free_port()
-        self.kubeconfig = plane.write_kubeconfig(
-            "proxied", token or plane.tokens["heddle"], f"http://127.0.0.1:{self._port}"
-        )
+        self.url = f"http://127.0.0.1:{self._port}"
+        self.kubeconfig = plane.write_kubeconfig("proxied", plane.tokens["heddle"], self.url)
         self.fault = lambda request: None
         self._streams, self._silenced = set(), set()
 

@@ -10,6 +10,7 @@ from heddle.api.schema import LabelKey, Model, NodeName, Rule
 from heddle.model import names
 from heddle.model.node import NODE_NAME
 from heddle.model.requests import Requests
+from heddle.model.wire import Json
 
 Percentage = Annotated[int, Field(ge=0, le=100)]
 
@@ -198,3 +199,14 @@ class Config(Model):
     @property
     def exempt(self) -> tuple[str, ...]:
         return tuple(sorted({"kube-system", *self.exempt_namespaces}))
+
+    def public(self) -> Json:
+        """What decides placement, without the extenders' addresses and keys."""
+        ignored = [
+            each.model_dump(by_alias=True)
+            for extender in self.extenders
+            for each in extender.managed_resources
+            if each.ignored_by_scheduler
+        ]
+        own = self.model_dump(by_alias=True, exclude_defaults=True, exclude={"extenders", "client_connection"})
+        return own | ({"extenders": [{"urlPrefix": "http://hidden", "managedResources": ignored}]} if ignored else {})

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field, WithJsonSchema
 
 from heddle.api.marking import Marking, MarkingSpec, no_reserved_keys
-from heddle.api.schema import Int32, LabelMap, Rule, Status, filled
+from heddle.api.schema import Int32, LabelMap, Model, Rule, Status, filled
 from heddle.api.selectors import Namespaces, Selector, chosen_namespaces
 from heddle.match.expr import ALWAYS, Expr, Has, Not, all_of
 from heddle.model import names
@@ -125,6 +125,15 @@ OBJECT_RULES = (
 )
 
 
+class Trespassers(Model):
+    """Pods of namespaces that it does not admit and, unless it is shared, pods that Heddle did not place here."""
+
+    count: int
+    """How many."""
+    pods: list[str]
+    """The first 20, as NAMESPACE/NAME."""
+
+
 class PartitionStatus(Status):
     """The partition as it is now."""
 
@@ -136,3 +145,4 @@ class PartitionStatus(Status):
     """What the pods on those nodes request, by resource."""
     gpus: str | None = None
     """GPUs in use, out of the capacity."""
+    trespassers: Trespassers | None = None

@@ -99,7 +99,7 @@ class Condition(Model):
     """One aspect of the resource's state."""
 
     type: str
-    """The aspect: Ready."""
+    """The aspect: Ready and, while that is False, Reconciling or Stalled."""
     status: Literal["True", "False", "Unknown"]
     """Whether it holds."""
     reason: str

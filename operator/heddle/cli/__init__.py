@@ -11,5 +11,5 @@ def main() -> None:
     """Node partitions, attributes, queues and placement constraints for Kubernetes."""
 
 
-for command in (run.run, agent.agent, sandbox.sandbox, crds.crds, imports.imports):
+for command in (run.run, run.webhook, run.uninstall, agent.agent, sandbox.sandbox, crds.crds, imports.imports):
     main.add_command(command)

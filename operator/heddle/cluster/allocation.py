@@ -27,7 +27,8 @@ class Allocation(PodFacts, gc=False, eq=False):
     @property
     def spared(self) -> bool:
         """Exempt pods and node agents, which only NoExecute evicts."""
-        return not self.decision.queue or self.pod.daemon_set is not None
+        # Any pod can be given a DaemonSet for its owner, so that counts for nothing in one that Heddle placed.
+        return not self.decision.queue or (self.pod.daemon_set is not None and not self.decision.partition)
 
     def borrows(self, partition: str) -> bool:
         """Whether it is a stranger in its node's partition, as other schedulers' pods are in any but the default."""

@@ -17,6 +17,7 @@ from heddle.cluster.images import Images
 from heddle.cluster.nodes import Nodes
 from heddle.cluster.resources import Resources
 from heddle.cluster.stores import Stores
+from heddle.cluster.tenants import Tenants
 from heddle.cluster.usage import Usage
 from heddle.cluster.workload import Workload
 from heddle.match.expr import equals
@@ -43,8 +44,9 @@ class Cluster:
         self.stores = Stores()
         self.disruptions = Disruptions(self.stores.disruption_budgets)
         self.usage = Usage(self.nodes)
-        self._by_partition: list[Ledger] = [self.usage]  # what they charge depends on the node
-        self._ledgers: list[Ledger] = [self.resources, self.counts, self.usage]
+        self.tenants = Tenants(self.nodes, self.namespaces)
+        self._by_partition: list[Ledger] = [self.usage, self.tenants]  # what they charge depends on the node
+        self._ledgers: list[Ledger] = [self.resources, self.counts, *self._by_partition]
         self._journal: list[tuple[Allocation, int]] = []
         self._open_transactions = 0
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 import structlog
 
+from heddle.controllers import metrics
 from heddle.controllers.bell import Bell
 from heddle.controllers.consultant import Consultant
 from heddle.framework import reasons
 from heddle.framework.permit import RejectedError
-from heddle.framework.profile import PluginError
 from heddle.framework.reasons import Reason
 from heddle.kube.client import ApiError, Client
 from heddle.kube.events import Events
@@ -18,6 +18,7 @@ from heddle.model import names
 from heddle.model.decision import encode_decision
 from heddle.model.effects import Binding, Effect, ExtenderBinding, Patch, Until
 from heddle.model.events import Event, Subject
+from heddle.model.pod import decode_pod
 from heddle.model.resources import PODS
 from heddle.scheduler.placement import Placement
 from heddle.scheduler.scheduler import Scheduler
@@ -113,6 +114,8 @@ class Binder:
         except Exception as error:
             self._give_up([placement], _reason(placement, error))
             return
+        metrics.BIND_SECONDS.observe((now := time.time()) - placement.cycle.now)
+        metrics.WAIT_SECONDS.observe(now - pod.created)
         log.debug("bound", pod=str(pod), node=placement.node)
         self._events.emit(Event(Subject.pod(pod), "Scheduled", "Binding", f"Assigned {pod} to {placement.node}"))
         await self._run_errands(placement.task.profile.follow_ups(placement.cycle, placement.node))
@@ -165,40 +168,49 @@ class Binder:
 
     async def _bind(self, placement: Placement) -> None:
         """Raises only when the pod is known not to be bound: until then it stays charged to its node."""
-        effect = placement.task.profile.binding(placement.cycle, placement.node)
-        if effect is None:
-            raise PluginError(placement.task.profile.bind[-1], "bind", ValueError("no plugin would bind the pod"))
-        if not isinstance(effect, Binding):
-            pod, decision = placement.task.pod, {names.DECISION: encode_decision(placement.cycle.decision)}
-            stored = Patch(PODS.path(pod.name, pod.namespace), {"metadata": {"uid": pod.uid, "annotations": decision}})
-            await self._perform(placement, [stored])
         for attempt in range(1, _BIND_TRIES + 1):
+            placement.cycle.pod = pod = placement.task.pod
+            effect = placement.task.profile.binding(placement.cycle, placement.node)
+            if effect is None:
+                raise LookupError("no plugin would bind it")
+            if not isinstance(effect, Binding) and attempt == 1:
+                decision = {names.DECISION: encode_decision(placement.cycle.decision)}
+                await self._perform(
+                    placement,
+                    [
+                        Patch(
+                            PODS.path(pod.name, pod.namespace), {"metadata": {"uid": pod.uid, "annotations": decision}}
+                        )
+                    ],
+                )
             try:
-                return await self._perform(placement if attempt == 1 else None, [effect])
+                return await self._perform(placement, [effect])
             except ApiError as error:
                 if not (error.undecided or error.status in (404, 409)):
                     raise
                 if await self._landed(placement):
                     return None
                 # A request without an answer may yet arrive. Sending it again keeps the outcome the same.
-                if not error.undecided or attempt == _BIND_TRIES:
+                outdated = isinstance(effect, Binding) and placement.task.pod.version != pod.version
+                if not (error.undecided or outdated) or attempt == _BIND_TRIES:
                     raise
-                await asyncio.sleep(_POLL * 2**attempt)
+                await asyncio.sleep(_POLL * 2**attempt if error.undecided else 0)
         return None
 
     async def _landed(self, placement: Placement) -> bool:
+        """If not, the task gets the pod as it is now."""
         pod = placement.task.pod
         while True:
             try:
-                found = await self._client.get(PODS.path(pod.name, pod.namespace))
-            except ApiError:
+                found = decode_pod(await self._client.request("GET", PODS.path(pod.name, pod.namespace)))
+                break
+            except ApiError as error:
                 self._check(placement)
+                if error.status == 404:
+                    raise _AbandonedError from error
                 await asyncio.sleep(1)
-                continue
-            if (
-                not found
-                or found["metadata"]["uid"] != pod.uid
-                or found["spec"].get("nodeName", placement.node) != placement.node
-            ):
-                raise _AbandonedError  # gone, or bound by someone else: the watch will say so
-            return "nodeName" in found["spec"]
+        if found.uid != pod.uid or found.node not in ("", placement.node):
+            raise _AbandonedError  # the watch will say so
+        if not found.node:
+            placement.task.pod = found
+        return bool(found.node)

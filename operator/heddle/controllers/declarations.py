@@ -41,7 +41,7 @@ async def read_kind(client: Client, kind: Kind) -> list[Json]:
 
 
 class Declarations:
-    def __init__(self, client: Client, catalog: Catalog, declare: Callable[[Kind, list[Json]], None]) -> None:
+    def __init__(self, client: Client, catalog: Catalog, declare: Callable[[Kind, list[Json]], object]) -> None:
         self._client, self._catalog, self._declare = client, catalog, declare
         self._changed: set[Kind] = set()
         self._bell = Bell()
@@ -86,7 +86,7 @@ class Declarations:
             self._bell.ring()
 
     def _kopf(self, main: asyncio.AbstractEventLoop, stop: threading.Event) -> None:
-        import kopf  # here, so that the second it takes does not delay the first lists
+        import kopf  # here, so that the second it takes does not delay the start
 
         registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
         settings.posting.enabled = False
@@ -111,9 +111,32 @@ class Declarations:
 
         for kind in KINDS:
             register(kind)
+
+        async def until_stopped() -> None:
+            flag = asyncio.Event()
+
+            async def relay() -> None:
+                while not stop.is_set():
+                    await asyncio.sleep(1)
+                flag.set()
+
+            relaying = asyncio.create_task(relay())  # Kopf spares the tasks that are older than itself
+            # Left to itself Kopf would look its user's name up, and a container's user has none.
+            identity: Any = names.SCHEDULER
+            await kopf.operator(
+                registry=registry,
+                settings=settings,
+                clusterwide=True,
+                standalone=True,
+                identity=identity,
+                stop_flag=flag,
+            )
+            relaying.cancel()
+
         while not stop.is_set():
             try:
-                asyncio.run(kopf.operator(registry=registry, settings=settings, clusterwide=True, standalone=True))
-            except Exception as error:
-                log.warning("Kopf stopped, and will be started again", error=repr(error))
+                asyncio.run(until_stopped())
+            except (Exception, asyncio.CancelledError) as error:
+                if not stop.is_set():
+                    log.warning("Kopf stopped, and will be started again", error=repr(error))
             stop.wait(2)

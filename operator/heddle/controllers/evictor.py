@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 
 import structlog
 
+from heddle.controllers import metrics
 from heddle.controllers.bell import Bell
 from heddle.engine.engine import Engine
 from heddle.kube.client import ApiError, Client
@@ -70,6 +71,7 @@ class Evictor:
         return ""
 
     def _tell(self, pod: Pod, reason: str, message: str) -> None:
+        metrics.EVICTIONS.labels(reason).inc()
         log.info("evicted", pod=str(pod), cause=message)
         self._events.emit(Event(Subject.pod(pod), reason, "Evicting", message, warning=True))
 

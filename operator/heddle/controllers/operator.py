@@ -1,13 +1,15 @@
 """The operator: lists the cluster, takes the Lease, and runs every loop. One thread owns the engine."""
 
 import asyncio
+import contextlib
 import gc
 import time
+from collections.abc import Callable
 
 import structlog
-from yarl import URL
 
 from heddle.api.kinds import Kind
+from heddle.controllers import metrics
 from heddle.controllers.bell import Bell
 from heddle.controllers.binder import Binder
 from heddle.controllers.conditions import Conditions
@@ -15,88 +17,137 @@ from heddle.controllers.consultant import Consultant
 from heddle.controllers.declarations import Declarations
 from heddle.controllers.evictor import Evictor
 from heddle.controllers.node_writer import NodeWriter
+from heddle.controllers.probes import Health
+from heddle.controllers.registrar import Installation, Registrar
 from heddle.controllers.status_writer import StatusWriter
 from heddle.controllers.webhook import Webhook
 from heddle.engine import sources
 from heddle.engine.engine import Engine
-from heddle.kube.client import Client
+from heddle.kube.client import ApiError, Client
 from heddle.kube.events import Events
-from heddle.kube.lease import Lease
+from heddle.kube.lease import Lease, LeaseLostError
 from heddle.kube.watch import Watch
 from heddle.model.wire import Json
 
 log = structlog.get_logger()
 
 SLICE = 0.01  # the longest that deciding keeps the loop from watches, admission and the Lease
+_BEAT = 1.0
+
+
+async def operate(
+    client: Client, new_engine: Callable[[], Engine], installation: Installation, lease: Lease | None, health: Health
+) -> None:
+    """Runs until cancelled. After losing the Lease it trusts nothing that it knew, and starts over as a standby."""
+    client.on_error = lambda status: metrics.API_ERRORS.labels(status).inc()
+    pause = 0.0
+    while True:
+        try:
+            await Operator(client, new_engine(), installation, lease, health).run()
+        except* (LeaseLostError, ApiError) as errors:
+            if not (pause or errors.subgroup(LeaseLostError)):
+                raise  # it has never worked, so somebody is there to read why
+            log.warning("starting over", error=str(errors.exceptions[0]))
+        pause = min(2 * pause + 0.25, 5)
+        await asyncio.sleep(pause)
 
 
 class Operator:
-    def __init__(self, client: Client, engine: Engine, *, webhook_url: URL | None, elect: bool) -> None:
-        self._client, self._engine = client, engine
+    def __init__(
+        self, client: Client, engine: Engine, installation: Installation, lease: Lease | None, health: Health
+    ) -> None:
+        self._client, self._engine, self._installation, self._lease, self._health = (
+            client,
+            engine,
+            installation,
+            lease,
+            health,
+        )
         self._bell = Bell()
-        self._lease = Lease(client) if elect else None
         self._declarations = Declarations(client, engine.catalog, self._declare)
-        self._surroundings = [Watch(client, source, self._bell.ring) for source in sources.surroundings(engine)]
-        self._pods = Watch(client, sources.pods(engine), self._bell.ring)
+        self._watches = [
+            Watch(client, source, self._bell.ring) for source in (*sources.surroundings(engine), sources.pods(engine))
+        ]
         self._events = Events(client)
         self._consultant = Consultant(client, engine.scheduler, self._bell)
         self._binder = Binder(client, engine.scheduler, self._events, self._bell, self._consultant)
         self._node_writer = NodeWriter(client, engine)
         self._evictor = Evictor(client, engine, self._events, self._stale)
-        self._webhook = Webhook(client, engine, webhook_url) if webhook_url else None
+        self._webhook = Webhook(engine, engine.labeller.planner.partition_of)
+        self._registrar = Registrar(client, engine, installation, self._webhook.use)
 
     async def run(self) -> None:
-        """Runs until cancelled."""
         await self._declarations.load()
-        try:
-            async with asyncio.TaskGroup() as loops:
-                if lease := self._lease:
-                    self._client.fence = lease.fence
-                    if not await lease.try_acquire():
-                        log.info("waiting for the Lease")
-                        await lease.acquire()
-                    loops.create_task(lease.keep())
-                await self._follow(loops)
-                await self._lead(loops)
-        finally:
-            await self._binder.drain(timeout=1)
-            if self._lease:
-                await self._lease.release()
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._step_down)
+            loops = await stack.enter_async_context(asyncio.TaskGroup())
+            loops.create_task(self._measure_lag())
+            if (lease := self._lease) and await lease.try_acquire():
+                loops.create_task(lease.keep())
+            await self._follow(loops)
+            if lease and not lease.held:
+                await self._stand_by(lease, loops)
+            self._engine.refresh(time.time())
+            if url := self._installation.webhook_url:
+                await stack.enter_async_context(self._webhook.serving(url.host, url.port or 443))
+            await self._lead(loops)
+            await self._decide()
 
     async def _follow(self, loops: asyncio.TaskGroup) -> None:
         """Returns when every list is complete. Nothing may be decided or written before."""
-        loops.create_task(self._declarations.run())
+        self._health.watches = self._watches
         # Pods come last, since what is charged for each depends on the rest.
-        for watches in (self._surroundings, [self._pods]):
+        for watches in (self._watches[:-1], self._watches[-1:]):
             for watch in watches:
                 loops.create_task(watch.run())
             for watch in watches:
                 await watch.listed.wait()
+        loops.create_task(self._declarations.run())
         gc.freeze()
+        self._health.ready = True
+
+    async def _stand_by(self, lease: Lease, loops: asyncio.TaskGroup) -> None:
+        log.info("standing by")
+        while not await lease.acquire(patience=60):
+            self._engine.scheduler.backlog.wake_all()  # nobody takes turns here, so they would pile up
+        loops.create_task(lease.keep())
+        # The last leader's final writes may still be on their way here.
+        await asyncio.gather(self._declarations.load(), *(watch.catch_up() for watch in self._watches))
 
     async def _lead(self, loops: asyncio.TaskGroup) -> None:
-        engine, webhook, turn = self._engine, self._webhook, self._binder.turn
-        if webhook:
-            await webhook.serve()
-            loops.create_task(webhook.keep_registered())
-        if engine.cluster.config.extenders:
-            loops.create_task(self._consultant.run())
-        loops.create_task(self._decide())
+        engine, turn = self._engine, self._binder.turn
+        if not await self._registrar.register():
+            self._registrar.bell.ring()
+        loops.create_task(self._registrar.run())
         loops.create_task(self._node_writer.run())
         loops.create_task(self._evictor.run())
         loops.create_task(self._events.run(turn))
         loops.create_task(Conditions(self._client, engine.scheduler, self._events, turn).run())
-        loops.create_task(StatusWriter(self._client, engine, lambda: webhook.routed if webhook else None, turn).run())
+        loops.create_task(StatusWriter(self._client, engine, lambda: self._registrar.covered, turn).run())
+        if engine.cluster.config.extenders:
+            loops.create_task(self._consultant.run())
+        metrics.LEADER.set(1)
+        metrics.CLUSTER.engine = engine
         log.info("running", nodes=len(engine.nodes), pods=len(engine.pods), profiles=list(engine.scheduler.profiles))
-        if not webhook:
+        if not self._installation.webhook_host:
             log.info("no webhook: only pods that set schedulerName reach Heddle; --webhook-url routes the others")
+
+    async def _step_down(self) -> None:
+        metrics.LEADER.set(0)
+        metrics.CLUSTER.engine = None
+        self._health.ready, self._health.watches, self._health.beats = False, [], {}
+        await self._binder.drain(timeout=0.5)
+        if self._lease:
+            await self._lease.release()
+        gc.unfreeze()
 
     async def _decide(self) -> None:
         engine, binder = self._engine, self._binder
         while True:
-            now, until = time.time(), time.monotonic() + SLICE
+            now, started = time.time(), time.monotonic()
+            self._health.beats["the scheduling loop"] = started
             engine.refresh(now)
-            while binder.has_room and time.monotonic() < until and engine.step(now):
+            while binder.has_room and time.monotonic() < started + SLICE and engine.step(now):
                 pass
             binder.dispatch()
             if engine.scheduler.to_consult:
@@ -105,13 +156,18 @@ class Operator:
                 self._node_writer.bell.ring()
             if engine.labeller.deadlines.pending or engine.cluster.disruptions.outbox:
                 self._evictor.bell.ring()
-            await self._bell.wait(engine.due - time.time() if binder.has_room else SLICE)
+            await self._bell.wait(min(engine.due - time.time(), 30) if binder.has_room else SLICE)
+
+    async def _measure_lag(self) -> None:
+        while True:
+            due = time.monotonic() + _BEAT
+            await asyncio.sleep(_BEAT)
+            metrics.LOOP_LAG.observe(max(time.monotonic() - due, 0))
 
     def _declare(self, kind: Kind, bodies: list[Json]) -> None:
         if self._engine.declare(kind, bodies):
             self._bell.ring()
-            if self._webhook:
-                self._webhook.bell.ring()
+            self._registrar.bell.ring()
 
     def _stale(self) -> bool:
-        return self._declarations.broken or self._pods.broken or any(watch.broken for watch in self._surroundings)
+        return self._declarations.broken or any(watch.broken for watch in self._watches)

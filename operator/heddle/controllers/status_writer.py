@@ -8,7 +8,6 @@ import structlog
 
 from heddle.api.catalog import Declared
 from heddle.api.kinds import Kind
-from heddle.api.policy import Policy
 from heddle.engine.engine import Engine
 from heddle.engine.status import Statuses
 from heddle.kube.client import ApiError, Client
@@ -28,11 +27,11 @@ class StatusWriter:
         self,
         client: Client,
         engine: Engine,
-        routed: Callable[[], set[Policy] | None],
+        covered: Callable[[], set[object]],
         turn: Callable[[], Awaitable[None]],
     ) -> None:
         self._turn = turn
-        self._client, self._engine, self._routed = client, engine, routed
+        self._client, self._engine, self._covered = client, engine, covered
 
     async def run(self) -> None:
         shown = -1
@@ -42,7 +41,7 @@ class StatusWriter:
                 started, now = time.thread_time(), time.time()
                 self._engine.refresh(now)
                 shown = self._engine.revision
-                changes = list(Statuses(self._engine, self._routed()).changes(now))
+                changes = list(Statuses(self._engine, self._covered()).changes(now))
                 rest += REST * (time.thread_time() - started)
                 # News goes before figures that have merely moved. What a round leaves is worked out anew.
                 changes.sort(key=lambda change: change[2].status.get("conditions") == change[3]["conditions"])

@@ -32,6 +32,7 @@ class Engine:
         self.nodes: dict[str, Node] = {}
         self.revision = 0  # grows with every change that a status may show
         self._reload = False
+        self._daemon_sets: set[str] = set()
         self._basis = self.scheduler.resolver.basis()
 
     @property
@@ -82,6 +83,11 @@ class Engine:
     def drop_namespace(self, name: str) -> None:
         del self.cluster.namespaces[name]
         self.cluster.counts.namespaces_changed()
+
+    def daemon_sets_changed(self) -> None:
+        """A waiting pod is a node agent's only once its DaemonSet has been seen."""
+        if (known := self.cluster.stores.daemon_sets.keys()) != self._daemon_sets:
+            self._daemon_sets, self._reload = set(known), True
 
     def put_node(self, node: Node) -> None:
         before, self.nodes[node.name] = self.nodes.get(node.name), node

@@ -62,7 +62,7 @@ def surroundings(engine: Engine) -> list[Source]:
     return [
         namespaces(engine),
         Source(resources.NODES, decode_node, engine.put_node, engine.drop_node, engine.nodes),
-        _stored(resources.DAEMON_SETS, workloads.DaemonSet, stores.daemon_sets),
+        _stored(resources.DAEMON_SETS, workloads.DaemonSet, stores.daemon_sets, engine.daemon_sets_changed),
         _stored(resources.SERVICES, workloads.SelectsByMap, stores.services),
         _stored(resources.REPLICATION_CONTROLLERS, workloads.SelectsByMap, stores.replication_controllers),
         _stored(resources.REPLICA_SETS, workloads.Selects, stores.replica_sets, group_changed),

@@ -1,5 +1,6 @@
 """The status that each resource should show."""
 
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,8 @@ from heddle.api.catalog import Declared
 from heddle.api.marking import Marking
 from heddle.api.partition import Partition
 from heddle.api.policy import Policy
+from heddle.cluster.state import Cluster
+from heddle.engine.admission import tenancy
 from heddle.engine.engine import Engine
 from heddle.engine.queue_status import queue_report, waiting_by_queue
 from heddle.model import names, quantity
@@ -23,11 +26,20 @@ _LISTED = 20
 Report = tuple[Json, Problem | None]
 
 
-class Statuses:
-    """A view of one moment. `routed` has the policies that the webhook's configuration covers, if there is one."""
+def amounts(cluster: Cluster, partition: str) -> tuple[dict[str, int], dict[str, int]]:
+    """Capacity and use, over the same nodes."""
+    nodes, resources = cluster.nodes, cluster.resources
+    rows = np.flatnonzero(nodes.members(partition) & nodes.healthy)
+    capacity = {name: total for name in resources.names if (total := int(resources.allocatable(name)[rows].sum()))}
+    return capacity, {name: int(resources.used(name, rows).sum()) for name in capacity}
 
-    def __init__(self, engine: Engine, routed: set[Policy] | None = None) -> None:
-        self._engine, self._labeller, self._routed = engine, engine.labeller, routed
+
+class Statuses:
+    """A view of one moment. `covered` has the policies and partitions that admission enforces, if that is known."""
+
+    def __init__(self, engine: Engine, covered: set[object] | None = None) -> None:
+        self._engine, self._labeller, self._covered = engine, engine.labeller, covered
+        self._guarded = tenancy.guarded(engine.catalog)
         self._sizes = Counter(engine.labeller.planner.partition_of.values())
         self._clashes: dict[str, dict[str, str]] = defaultdict(dict)
         for node, clashes in engine.labeller.clashes.items():
@@ -43,7 +55,7 @@ class Statuses:
                 fields, problem = self.report(kind, name)
                 status = fields | {
                     "observedGeneration": declared.generation,
-                    "conditions": [_ready(declared, problem, now)],
+                    "conditions": _conditions(declared, problem, now),
                 }
                 if status != declared.status:
                     yield kind, name, declared, status
@@ -61,22 +73,21 @@ class Statuses:
             return queue_report(self._engine, name, self._waiting[name])
         return self._attribute(resource)
 
-    def amounts(self, partition: str) -> tuple[dict[str, int], dict[str, int]]:
-        """Capacity and use, over the same nodes."""
-        nodes, resources = self._engine.cluster.nodes, self._engine.cluster.resources
-        rows = np.flatnonzero(nodes.members(partition) & nodes.healthy)
-        capacity = {name: total for name in resources.names if (total := int(resources.allocatable(name)[rows].sum()))}
-        return capacity, {name: int(resources.used(name, rows).sum()) for name in capacity}
-
     def _partition(self, partition: Partition) -> Report:
-        capacity, used = self.amounts(partition.name)
+        capacity, used = amounts(self._engine.cluster, partition.name)
         members = self._sizes[partition.name]
         fields: Json = {"nodes": members}
         if capacity:
             fields |= {"capacity": quantity.show_all(capacity), "used": quantity.show_all(used)}
         if gpus := sum(capacity.get(name, 0) for name in names.GPUS):
             fields["gpus"] = f"{sum(used.get(name, 0) for name in names.GPUS)}/{gpus}"
+        if trespassers := [
+            str(each.pod) for each in self._engine.cluster.tenants.trespassers(partition) if each.pod.node
+        ]:
+            fields["trespassers"] = {"count": len(trespassers), "pods": heapq.nsmallest(_LISTED, trespassers)}
         problem = self._marking_problem(partition.marking)
+        if not problem and self._covered is not None and partition.name in self._guarded.keys() - self._covered:
+            problem = Problem("Progressing", "Admission does not keep other tenants out yet.")
         matching = len(self._labeller.planner.matching.get(partition, ()))
         if not problem and partition.size is not None and members < (room := partition.room(matching)):
             taken = f", and other partitions hold {matching - members} of them" if matching > members else ""
@@ -148,15 +159,15 @@ class Statuses:
             return fields, Problem("QueueNotFound", f'Queue "{policy.queue}" does not exist: its pods wait.')
         if policy.profile not in (None, *self._engine.scheduler.profiles):
             return fields, Problem("ProfileNotFound", f'Heddle has no profile "{policy.profile}": its pods wait.')
-        if self._routed is not None and policy not in self._routed:
+        if self._covered is not None and policy not in self._covered:
             return fields, Problem("Progressing", "The webhook's configuration does not cover this policy yet.")
         return fields, None
 
 
-def _ready(declared: Declared, problem: Problem | None, now: float) -> Json:
+def _conditions(declared: Declared, problem: Problem | None, now: float) -> list[Json]:
     status = "False" if problem else "True"
     before = next((each for each in declared.status.get("conditions", ()) if each["type"] == "Ready"), None)
-    return {
+    ready = {
         "type": "Ready",
         "status": status,
         "reason": problem.reason if problem else "Applied",
@@ -164,3 +175,6 @@ def _ready(declared: Declared, problem: Problem | None, now: float) -> Json:
         "observedGeneration": declared.generation,
         "lastTransitionTime": before["lastTransitionTime"] if before and before["status"] == status else timestamp(now),
     }
+    # As kstatus has it: a resource that will get there by itself is Reconciling, and one that cannot is Stalled.
+    further = problem and ("Stalled" if problem.reason.startswith("Invalid") else "Reconciling")
+    return [ready, ready | {"type": further, "status": "True"}] if further else [ready]

@@ -1,6 +1,9 @@
 """Self-signed certificates, so that Heddle needs no authority."""
 
+import contextlib
 import ipaddress
+import os
+import ssl
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -45,3 +48,16 @@ def time_left(certificate: bytes, host: str) -> timedelta:
     except (ValueError, x509.ExtensionNotFound):
         return timedelta()
     return parsed.not_valid_after_utc - datetime.now(UTC) if _alternative_name(host) in hosts else timedelta()
+
+
+def load(context: ssl.SSLContext, keys: KeyPair) -> None:
+    """OpenSSL reads only files, and there may be nowhere to write one, so it gets pipes."""
+    with contextlib.ExitStack() as pipes:
+        paths = []
+        for pem in keys:
+            reader, writer = os.pipe()
+            pipes.callback(os.close, reader)
+            with os.fdopen(writer, "wb") as end:
+                end.write(pem)
+            paths.append(f"/dev/fd/{reader}")
+        context.load_cert_chain(*paths)

@@ -55,6 +55,7 @@ class Client:
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
         self.fence: Callable[[], None] = lambda: None  # raises ApiError if this process may not write now
+        self.on_error: Callable[[int], None] = lambda status: None
 
     async def __aenter__(self) -> Self:
         self.session = self.credentials.session()
@@ -69,6 +70,7 @@ class Client:
         return URL(self.credentials.server + path, encoded=True)
 
     def unreachable(self, error: Exception) -> ApiError:
+        self.on_error(0)
         return ApiError(0, f"no answer from {self.credentials.server}: {str(error) or type(error).__name__}")
 
     async def request(
@@ -96,6 +98,8 @@ class Client:
                 raise self.unreachable(error) from error
             if response.status < 300:
                 return reply
+            if response.status != 404:
+                self.on_error(response.status)
             tries -= 1
             if response.status != 429 or not tries:
                 raise ApiError.from_reply(response.status, reply)
@@ -114,7 +118,7 @@ class Client:
     async def send(self, write: Patch | Post) -> bytes:
         if isinstance(write, Post):
             return await self.request("POST", write.path, write.body)
-        headers = {"Content-Type": f"application/{write.kind}-patch+json"}
+        headers = {"Content-Type": f"application/{write.kind}-patch+{'yaml' if write.kind == 'apply' else 'json'}"}
         return await self.request("PATCH", write.path, write.body, headers=headers)
 
     async def pages(self, resource: Resource, field_selector: str = "") -> AsyncIterator[Page]:

@@ -1,4 +1,4 @@
-"""Kubernetes Events. They wait behind bindings, and a repeat is dropped."""
+"""Kubernetes Events. They wait behind bindings, keep to a rate, and a repeat is dropped."""
 
 import asyncio
 import socket
@@ -16,6 +16,7 @@ log = structlog.get_logger()
 
 BACKLOG = 200_000  # past this the oldest are lost
 REPEAT_AFTER = 600.0
+MOST_PER_SECOND = 500
 _WRITERS = 8
 
 
@@ -23,11 +24,9 @@ class Events:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._queue: deque[tuple[Event, float]] = deque(maxlen=BACKLOG)
+        self._next_at = 0.0
         self._filled = asyncio.Event()
         self._said = Recent[Event, float](16_384)
-
-    def __len__(self) -> int:
-        return len(self._queue)
 
     def emit(self, event: Event) -> None:
         now = time.time()
@@ -51,6 +50,8 @@ class Events:
                 self._filled.clear()
                 continue
             event, at = self._queue.popleft()
+            self._next_at = max(self._next_at + 1 / MOST_PER_SECOND, time.monotonic() - 1)
+            await asyncio.sleep(self._next_at - time.monotonic())
             try:
                 await self._client.send(event.write(at, socket.gethostname()))
             except ApiError as error:

@@ -2,7 +2,6 @@
 
 import base64
 import ssl
-import tempfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +9,8 @@ import aiohttp
 import msgspec
 
 from heddle.api.config import ExtenderConfig
+from heddle.kube import certificates
+from heddle.kube.certificates import KeyPair
 from heddle.kube.client import ApiError
 from heddle.model.effects import Advice, ExtenderBinding
 from heddle.model.wire import Json
@@ -25,10 +26,7 @@ def _tls(config: ExtenderConfig) -> ssl.SSLContext:
     if given.insecure or (config.enable_https and not (given.ca_file or authority)):  # as in kube-scheduler
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     if given.cert_data:
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(base64.b64decode(given.cert_data) + b"\n" + base64.b64decode(given.key_data))
-            file.flush()
-            tls.load_cert_chain(file.name)
+        certificates.load(tls, KeyPair(base64.b64decode(given.cert_data), base64.b64decode(given.key_data)))
     elif given.cert_file:
         tls.load_cert_chain(given.cert_file, given.key_file or None)
     return tls

@@ -13,14 +13,14 @@ import structlog
 
 from heddle.kube.client import ApiError, Client
 from heddle.model.errors import PlainError
+from heddle.model.names import HOME
 from heddle.model.resources import LEASES
 from heddle.model.wire import Json, timestamp
 
 log = structlog.get_logger()
 
-# One place for every run, in a cluster or outside it, so that no two ever act at once.
-NAMESPACE, NAME = "kube-system", "heddle"
-DURATION, RENEW_DEADLINE, RENEW_EVERY, POLL_EVERY = 15, 10.0, 2.0, 0.5
+NAME = "heddle"
+DURATION, RENEW_DEADLINE, RENEW_EVERY, POLL_EVERY = 15, 10.0, 2.0, 0.25
 
 
 class LeaseLostError(PlainError):
@@ -36,11 +36,22 @@ def _machine() -> str:
     return f"{socket.gethostname()}_{hashlib.sha256(scope.encode()).hexdigest()[:12]}"
 
 
+async def live_holder(client: Client) -> str | None:
+    """Who holds the Lease and is still renewing it."""
+    before = await client.get(LEASES.path(NAME, HOME))
+    if not (before and before["spec"].get("holderIdentity")):
+        return None
+    await asyncio.sleep(2 * RENEW_EVERY)
+    after = await client.get(LEASES.path(NAME, HOME))
+    return (after["spec"].get("holderIdentity") or None) if after and after["spec"] != before["spec"] else None
+
+
 class Lease:
     def __init__(self, client: Client) -> None:
         self._client, self._machine = client, _machine()
         self.identity = f"{self._machine}_{os.getpid()}"
-        self._path = LEASES.path(NAME, NAMESPACE)
+        self._path = LEASES.path(NAME, HOME)
+        client.fence = self.fence
         self._deadline = 0.0
         self._seen: tuple[Json | None, float] = (None, 0.0)
 
@@ -71,22 +82,26 @@ class Lease:
         try:
             await self._write(lease, spec)
         except ApiError as error:
-            if error.status == 409:
+            if error.status in (409, 422):  # another process wrote it, or created it, first
                 return False
             raise
         self._deadline = started + RENEW_DEADLINE
         return True
 
-    async def acquire(self) -> None:
+    async def acquire(self, patience: float) -> bool:
+        until = time.monotonic() + patience
         while not await self._attempt():
+            if time.monotonic() > until:
+                return False
             await asyncio.sleep(POLL_EVERY)
+        return True
 
     async def keep(self) -> None:
         """Raises LeaseLostError once the deadline has passed. By then `fence` refuses every write."""
         while True:
             await asyncio.sleep(RENEW_EVERY)
             if not self.held:
-                raise LeaseLostError(f"could not renew the Lease {NAMESPACE}/{NAME} for {RENEW_DEADLINE:.0f} s")
+                raise LeaseLostError(f"could not renew the Lease {HOME}/{NAME} for {RENEW_DEADLINE:.0f} s")
             await self._attempt()
 
     async def release(self) -> None:
@@ -103,16 +118,15 @@ class Lease:
             async with asyncio.timeout(RENEW_DEADLINE / 2):
                 return await self.try_acquire()
         except (ApiError, TimeoutError) as error:
-            log.warning("cannot reach the Lease", error=str(error))
+            log.warning("cannot reach the Lease", error=str(error) or "it timed out")
+            await asyncio.sleep(0 if self.held else RENEW_EVERY)
             return False
 
     async def _write(self, lease: Json | None, spec: Json) -> None:
-        method, path = ("PUT", self._path) if lease else ("POST", LEASES.path(namespace=NAMESPACE))
+        # Without a resourceVersion this creates it, which unlike a POST can be allowed for one name alone.
         body = (lease or {"metadata": {"name": NAME}}) | {"spec": spec}
-        self._seen = (
-            msgspec.json.decode(await self._client.request(method, path, body, fenced=False))["spec"],
-            time.monotonic(),
-        )
+        stored = msgspec.json.decode(await self._client.request("PUT", self._path, body, fenced=False))
+        self._seen = (stored["spec"], time.monotonic())
 
     def _died_here(self, holder: str) -> bool:
         """A holder that crashed on this machine need not be waited for."""

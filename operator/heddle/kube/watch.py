@@ -16,7 +16,7 @@ log = structlog.get_logger()
 
 # The server is asked to end each stream this soon. One that stays silent for longer is therefore dead.
 STREAM_SECONDS = 20
-SILENCE = STREAM_SECONDS + 5
+_GRACE = 5
 _LONGEST_PAUSE = 8.0
 _LOOK_AGAIN = 5.0
 _GONE = 410
@@ -49,6 +49,20 @@ class Watch:
         self.listed = asyncio.Event()
         self.broken = True  # what it has delivered may be out of date
         self.active_at = time.monotonic()
+        self.name = source.resource.plural
+        self._streaming: asyncio.Task[None] | None = None
+        self._caught_up: asyncio.Event | None = None
+
+    async def catch_up(self) -> None:
+        """Returns when all that was written before the call has been delivered.
+
+        A stream that is opened afresh and ends as asked has proved that. The one that is open might be dead.
+        """
+        self._caught_up = caught_up = asyncio.Event()
+        if self._streaming:
+            self._streaming.cancel()
+        if self._version or not self._source.optional:
+            await caught_up.wait()
 
     async def run(self) -> None:
         pause = 0.0
@@ -56,7 +70,7 @@ class Watch:
             try:
                 if not self._version:
                     await self.relist()
-                await self._stream()
+                await self._follow()
                 pause = 0.0
             except ApiError as error:
                 if error.status == 404 and self._source.optional:
@@ -68,7 +82,7 @@ class Watch:
                 # A version that is too new comes from before the cluster was restored from a backup.
                 if error.status == _GONE or "Too large resource version" in str(error):
                     self._version = ""
-                log.warning("watch interrupted", resource=self._source.resource.plural, error=str(error))
+                log.warning("watch interrupted", resource=self.name, error=str(error))
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 pause = min(max(2 * pause, 0.25), _LONGEST_PAUSE)
             self.active_at = time.monotonic()
@@ -97,15 +111,28 @@ class Watch:
             self.listed.set()
             await asyncio.sleep(_LOOK_AGAIN)
 
-    async def _stream(self) -> None:
+    async def _follow(self) -> None:
+        caught_up = self._caught_up
+        stream = self._streaming = asyncio.create_task(self._stream(1 if caught_up else STREAM_SECONDS))
+        try:
+            await asyncio.wait([stream])
+        finally:
+            stream.cancel()
+        if not stream.cancelled():
+            stream.result()
+            if caught_up:
+                caught_up.set()
+                self._caught_up = None
+
+    async def _stream(self, seconds: int) -> None:
         params = {
             "watch": "1",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
             "fieldSelector": self._source.field_selector,
-            "timeoutSeconds": str(STREAM_SECONDS),
+            "timeoutSeconds": str(seconds),
         }
-        timeout = aiohttp.ClientTimeout(connect=SILENCE, sock_read=SILENCE)
+        timeout = aiohttp.ClientTimeout(connect=seconds + _GRACE, sock_read=seconds + _GRACE)
         url = self._client.url(self._resource.path())
         try:
             async with self._client.session.get(url, params=params, timeout=timeout) as response:

@@ -12,7 +12,7 @@ from heddle.model.wire import Json
 class Patch:
     path: str
     body: Json | list[Json]
-    kind: Literal["merge", "strategic-merge", "json"] = "merge"
+    kind: Literal["merge", "strategic-merge", "json", "apply"] = "merge"
 
 
 @dataclass(frozen=True, slots=True)

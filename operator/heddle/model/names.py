@@ -5,6 +5,7 @@ API_VERSION = f"{GROUP}/v1alpha1"
 
 DEFAULT = "default"
 SCHEDULER = "heddle"
+HOME = "kube-system"  # where every run, in a cluster or outside it, finds the Lease and the published configuration
 DEFAULT_SCHEDULER = "default-scheduler"
 
 PARTITION = "heddle.dev/partition"

@@ -34,6 +34,12 @@ DISRUPTION_BUDGETS = Resource("policy/v1", "poddisruptionbudgets")
 EVENTS = Resource("events.k8s.io/v1", "events")
 LEASES = Resource("coordination.k8s.io/v1", "leases")
 CRDS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions")
+CONFIG_MAPS = Resource("v1", "configmaps")
+CLUSTER_ROLES = Resource("rbac.authorization.k8s.io/v1", "clusterroles")
+SELF_REVIEWS = Resource("authentication.k8s.io/v1", "selfsubjectreviews")
+ADMISSION_POLICIES = Resource("admissionregistration.k8s.io/v1", "validatingadmissionpolicies")
+ADMISSION_BINDINGS = Resource("admissionregistration.k8s.io/v1", "validatingadmissionpolicybindings")
+VALIDATING_WEBHOOKS = Resource("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations")
 MUTATING_WEBHOOKS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 
 # Pods that have ended hold nothing.

@@ -10,8 +10,14 @@ from heddle.model.resources import PODS
 class DefaultBinder(Plugin):
     def bind(self, cycle: Cycle, node: str) -> Binding:
         pod = cycle.pod
-        # Names get reused: the uid makes sure that it is this pod.
-        metadata = {"name": pod.name, "uid": pod.uid, "annotations": {names.DECISION: encode_decision(cycle.decision)}}
+        # Names get reused: the uid makes sure that it is this pod. The version stops a request that arrives late,
+        # after this process has given the place up, or another has taken over and dealt with the pod.
+        metadata = {
+            "name": pod.name,
+            "uid": pod.uid,
+            "resourceVersion": pod.version,
+            "annotations": {names.DECISION: encode_decision(cycle.decision)},
+        }
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",

@@ -15,7 +15,7 @@ from heddle.model import names
 from heddle.model.decision import Decision
 from heddle.model.pod import Pod
 from heddle.model.taints import Taint, Toleration, tolerated
-from heddle.model.wire import NO_LABELS, SHARING, Labels, Record, shared
+from heddle.model.wire import NO_LABELS, SHARING, Labels, Object, Record, shared
 from heddle.policy import constraints, identity
 from heddle.policy.gangs import Gang, declared_gang, gang_of
 from heddle.queues.tree import Tree
@@ -49,9 +49,16 @@ def choose(own: T | None, policies: tuple[Policy, ...], field: Callable[[Policy]
 
 
 class Resolver:
-    def __init__(self, catalog: Catalog, namespaces: Mapping[str, Labels], config: Config, tree: Tree) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        namespaces: Mapping[str, Labels],
+        daemon_sets: Mapping[str, Object],
+        config: Config,
+        tree: Tree,
+    ) -> None:
         self._catalog, self._namespaces, self.config = catalog, namespaces, config
-        self._exempt = config.exempt
+        self._daemon_sets, self._exempt = daemon_sets, config.exempt
         self.reload(tree)
 
     def reload(self, tree: Tree) -> None:
@@ -69,7 +76,12 @@ class Resolver:
 
     def exempt(self, pod: Pod) -> bool:
         """System pods and node agents, which no policy selects."""
-        return self.exempt_namespace(pod.namespace) or pod.static or bool(pod.daemon_set and not pod.requests.gpus)
+        if self.exempt_namespace(pod.namespace) or pod.static:
+            return True
+        if not (pod.owner and pod.daemon_set) or pod.requests.gpus or pod.spec.resource_claims:
+            return False
+        owner = self._daemon_sets.get(pod.daemon_set)
+        return bool(pod.node or (owner and owner.metadata.uid == pod.owner.uid))
 
     def selecting(self, pod: Pod) -> tuple[Policy, ...]:
         return self._matching(self._index, pod)

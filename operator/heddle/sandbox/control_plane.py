@@ -20,7 +20,13 @@ from heddle.model.wire import Json
 from heddle.sandbox.binaries import SandboxError
 from heddle.sandbox.processes import Child, free_port
 
-_USERS = {"admin": "system:masters", "heddle": "system:masters", "system:kube-controller-manager": "system:masters"}
+# By the name of their token. All may do anything.
+_USERS = {
+    "admin": "admin",
+    "heddle": "heddle",
+    "heddle-rotated": "heddle",
+    "controller-manager": "system:kube-controller-manager",
+}
 _START_TIMEOUT = 120
 _UNLIMITED = 10_000  # requests a second
 
@@ -104,10 +110,9 @@ class ControlPlane:
         self._wait_until_ready()
 
     def start_controller_manager(self, *, taint_eviction: bool = True) -> None:
-        user = "system:kube-controller-manager"
         self._start(
             "kube-controller-manager",
-            f"--kubeconfig={self.write_kubeconfig('controller-manager', self.tokens[user])}",
+            f"--kubeconfig={self.write_kubeconfig('controller-manager', self.tokens['controller-manager'])}",
             f"--controllers=*{'' if taint_eviction else ',-taint-eviction-controller'}",
             "--leader-elect=false",
             "--secure-port=0",
@@ -169,7 +174,8 @@ class ControlPlane:
         )
         self.tokens = {user: secrets.token_hex(16) for user in _USERS}
         self.write(
-            "tokens.csv", "".join(f"{self.tokens[user]},{user},{user},{group}\n" for user, group in _USERS.items())
+            "tokens.csv",
+            "".join(f"{self.tokens[name]},{user},{user},system:masters\n" for name, user in _USERS.items()),
         )
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"

@@ -41,7 +41,9 @@ REST_PER_POD, SMALL_UNIT = 0.002, 64
 class Scheduler:
     def __init__(self, cluster: Cluster, profiles: Mapping[str, Profile], rng: random.Random) -> None:
         self.cluster, self.profiles = cluster, profiles
-        self.resolver = Resolver(cluster.catalog, cluster.namespaces, cluster.config, cluster.usage.tree)
+        self.resolver = Resolver(
+            cluster.catalog, cluster.namespaces, cluster.stores.daemon_sets, cluster.config, cluster.usage.tree
+        )
         self.placer = Placer(cluster, rng)
         self.backlog = Backlog(cluster)
         self.vacancies = Vacancies(cluster, self.backlog)

@@ -5,19 +5,15 @@ from msgspec.structs import replace
 
 from heddle.api.catalog import Catalog
 from heddle.api.selectors import Selector
+from heddle.engine.admission.cel import CONTROLLER_MANAGER, DAEMON_SET_CONTROLLER
 from heddle.model import names
 from heddle.model.affinity import Affinity, NodeAffinity, NodeSelector, NodeSelectorTerm, Requirement
 from heddle.model.pod import Pod
 from heddle.model.wire import Json
 from heddle.policy.settings import Resolver
 
-# Any pod can claim a DaemonSet for its owner, so its pods are known by who creates them.
-DAEMON_SET_CONTROLLER = "system:serviceaccount:kube-system:daemon-set-controller"
-CONTROLLER_MANAGER = "system:kube-controller-manager"
-
 
 def from_daemon_set(pod: Pod, user: str) -> bool:
-    # A controller manager without per-controller credentials creates every workload's pods as itself.
     return user == DAEMON_SET_CONTROLLER or (user == CONTROLLER_MANAGER and pod.daemon_set is not None)
 
 
@@ -26,6 +22,7 @@ def route(pod: Pod, user: str, resolver: Resolver, catalog: Catalog) -> list[Jso
     config, named = resolver.config, pod.spec.scheduler_name
     if pod.node or resolver.exempt_namespace(pod.namespace) or from_daemon_set(pod, user):
         return []
+    pod = replace(pod, owner=None) if pod.daemon_set else pod  # it only claims to be a DaemonSet's
     settings, patch = resolver.resolve(pod), dict[str, object]()
     asks = pod.labels.keys() & names.ROUTING_LABELS or pod.annotations.keys() & names.ROUTING_ANNOTATIONS
     if named == names.DEFAULT_SCHEDULER and (settings.policies or asks):

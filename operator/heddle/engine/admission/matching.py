@@ -1,24 +1,18 @@
-"""Which new pods the API server sends to the webhook: a narrow superset of those that Heddle routes.
+"""Which new pods the API server sends to the webhook: a narrow superset of those that Heddle routes."""
 
-A match condition that fails to evaluate rejects the pod, so every expression here is safe on missing fields.
-"""
-
-import json
 from collections import defaultdict
 from collections.abc import Iterable
 
 from heddle.api.catalog import Catalog
 from heddle.api.config import Config
-from heddle.engine.routing import CONTROLLER_MANAGER, DAEMON_SET_CONTROLLER
+from heddle.engine.admission.cel import ANNOTATION, FROM_DAEMON_SET, SCHEDULER, UNBOUND, cel
 from heddle.match.expr import (
     ALWAYS,
-    And,
     Expr,
     Has,
     In,
     Leaf,
     Not,
-    Or,
     all_of,
     anchors,
     any_of,
@@ -27,7 +21,7 @@ from heddle.match.expr import (
     leaves,
     one_of,
 )
-from heddle.match.facts import NAMESPACE, NAMESPACE_LABEL, REQUESTS
+from heddle.match.facts import NAMESPACE_LABEL
 from heddle.model import names
 from heddle.model.wire import Json
 
@@ -36,15 +30,7 @@ MAX_ENTRIES = 8
 MAX_ALTERNATIVES = 32
 MAX_EXPRESSION = 50_000
 
-_SCHEDULER = ":scheduler"
-_ANNOTATION = ":annotation:"
-_ASKS = (*map(Has, names.ROUTING_LABELS), *(Has(_ANNOTATION + key) for key in names.ROUTING_ANNOTATIONS))
-_ROUTABLE = (
-    "object.spec.?nodeName.orValue('') == '' "
-    f"&& request.userInfo.username != '{DAEMON_SET_CONTROLLER}' "
-    f"&& !(request.userInfo.username == '{CONTROLLER_MANAGER}' "
-    "&& object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet'))"
-)
+_ASKS = (*map(Has, names.ROUTING_LABELS), *(Has(ANNOTATION + key) for key in names.ROUTING_ANNOTATIONS))
 
 
 def entries(catalog: Catalog, config: Config) -> list[Json]:
@@ -52,8 +38,8 @@ def entries(catalog: Catalog, config: Config) -> list[Json]:
     groups: dict[Expr, list[Expr]] = {ALWAYS: list(_ASKS)}
     # A pod that names Heddle needs the webhook only for the terms of an autoscaled partition.
     ours = config.profile_names if any(each.autoscaled_by for each in catalog.partitions.valid.values()) else []
-    groups[ALWAYS] += [one_of(_SCHEDULER, ours)] if ours else []
-    routable = f"{_cel(one_of(_SCHEDULER, [names.DEFAULT_SCHEDULER, *ours]))} && {_ROUTABLE}"
+    groups[ALWAYS] += [one_of(SCHEDULER, ours)] if ours else []
+    routable = f"{cel(one_of(SCHEDULER, [names.DEFAULT_SCHEDULER, *ours]))} && {UNBOUND} && !{FROM_DAEMON_SET}"
     for policy in catalog.policies.valid.values():
         for branch in disjuncts(policy.selects):
             on_namespace = [part for part in conjuncts(branch) if _tests_namespace_labels(part)]
@@ -64,7 +50,7 @@ def entries(catalog: Catalog, config: Config) -> list[Json]:
     return [
         {
             "namespaceSelector": {
-                "matchExpressions": _not_exempt(config.exempt) + [_requirement(part) for part in conjuncts(key)]
+                "matchExpressions": not_exempt(config) + [_requirement(part) for part in conjuncts(key)]
             },
             "matchConditions": [
                 {"name": "routable", "expression": routable},
@@ -75,9 +61,9 @@ def entries(catalog: Catalog, config: Config) -> list[Json]:
     ]
 
 
-def _not_exempt(exempt: tuple[str, ...]) -> list[Json]:
+def not_exempt(config: Config) -> list[Json]:
     return [
-        {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": sorted(exempt)},
+        {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": list(config.exempt)},
         {"key": names.EXEMPT, "operator": "DoesNotExist"},
     ]
 
@@ -107,7 +93,7 @@ def _merged(groups: dict[Expr, list[Expr]]) -> dict[Expr, list[Expr]]:
 
 def _any_cel(alternatives: list[Expr]) -> str:
     distinct = disjuncts(any_of(*alternatives))
-    text = _cel(any_of(*(distinct if len(distinct) <= MAX_ALTERNATIVES else _loosened(distinct))))
+    text = cel(any_of(*(distinct if len(distinct) <= MAX_ALTERNATIVES else _loosened(distinct))))
     return text if len(text) <= MAX_EXPRESSION else "true"
 
 
@@ -118,29 +104,3 @@ def _requirement(expr: Expr) -> Json:
     if isinstance(leaf, In):
         return {"key": key, "operator": "In" if leaf is expr else "NotIn", "values": sorted(leaf.values)}
     return {"key": key, "operator": "Exists" if leaf is expr else "DoesNotExist"}
-
-
-def _cel(expr: Expr) -> str:
-    # JSON strings are CEL strings, so users' keys and values stay text.
-    match expr:
-        case And(parts):
-            return f"({' && '.join(map(_cel, parts)) or 'true'})"
-        case Or(parts):
-            return f"({' || '.join(map(_cel, parts)) or 'false'})"
-        case Not(part):
-            return f"!{_cel(part)}"
-        case In(key, values) if key == _SCHEDULER:
-            return f"(object.spec.?schedulerName.orValue('') in {json.dumps(sorted(values))})"
-        case In(key, values) if key == NAMESPACE:
-            return f"(request.namespace in {json.dumps(sorted(values))})"
-        case In(key, values):
-            return f"(object.metadata.?labels[?{json.dumps(key)}].orValue('!') in {json.dumps(sorted(values))})"
-        case Has(key) if key.startswith(REQUESTS):
-            asks = f".?resources.?requests[?{json.dumps(key.removeprefix(REQUESTS))}].hasValue()"
-            containers = "(object.spec.containers + object.spec.?initContainers.orValue([]))"
-            return f"({containers}.exists(c, c{asks}) || object.spec{asks})"
-        case Has(key) if key.startswith(_ANNOTATION):
-            return f"object.metadata.?annotations[?{json.dumps(key.removeprefix(_ANNOTATION))}].hasValue()"
-        case Has(key):
-            return f"object.metadata.?labels[?{json.dumps(key)}].hasValue()"
-    raise TypeError(expr)

@@ -1,0 +1,74 @@
+"""`heddle webhook`: admission alone. It needs no Lease and writes nothing, so any number can run."""
+
+import asyncio
+from typing import NamedTuple
+
+import msgspec
+import structlog
+
+from heddle.controllers.declarations import Declarations
+from heddle.controllers.probes import Health
+from heddle.controllers.webhook import Webhook
+from heddle.engine import sources
+from heddle.engine.engine import Engine
+from heddle.engine.sources import Source
+from heddle.kube.client import ApiError, Client
+from heddle.kube.keyring import SECRET, Keyring
+from heddle.kube.watch import Watch
+from heddle.model import names, resources
+from heddle.model.wire import Object, decoder
+
+log = structlog.get_logger()
+
+RELOAD_EVERY = 10.0
+_decode = decoder(Object)
+
+
+class _Member(NamedTuple):
+    key: str
+    partition: str
+
+
+def _memberships(partition_of: dict[str, str]) -> Source:
+    def decode(raw: bytes | msgspec.Raw) -> _Member:
+        meta = _decode(raw).metadata
+        return _Member(meta.name, meta.labels.get(names.PARTITION, names.DEFAULT))
+
+    return Source(
+        resources.NODES, decode, lambda member: partition_of.update([member]), partition_of.__delitem__, partition_of
+    )
+
+
+async def admit(
+    client: Client, engine: Engine, namespace: str, address: tuple[str | None, int], health: Health
+) -> None:
+    """Runs until cancelled."""
+    partition_of: dict[str, str] = {}
+    webhook = Webhook(engine, partition_of)
+    declarations = Declarations(client, engine.catalog, engine.declare)
+    health.watches = [Watch(client, source) for source in (sources.namespaces(engine), _memberships(partition_of))]
+
+    async def load_certificate() -> bool:
+        try:
+            keys = Keyring.from_secret(await client.get(resources.SECRETS.path(SECRET, namespace))).current
+        except ApiError as error:
+            log.warning("cannot read the certificate", error=str(error))
+            return False
+        if keys.key:
+            webhook.use(keys)
+        return bool(keys.key)
+
+    await declarations.load()
+    async with asyncio.TaskGroup() as loops:
+        for loop in (declarations.run(), *(watch.run() for watch in health.watches)):
+            loops.create_task(loop)
+        for watch in health.watches:
+            await watch.listed.wait()
+        while not await load_certificate():  # the operator makes it
+            await asyncio.sleep(0.5)
+        async with webhook.serving(*address):
+            health.ready = True
+            log.info("running")
+            while True:
+                await asyncio.sleep(RELOAD_EVERY)
+                await load_certificate()

@@ -1,0 +1,101 @@
+"""Prometheus metrics. Labels come from fixed sets or name Heddle's resources; none names a pod, node or namespace."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from heddle.engine.engine import Engine
+from heddle.engine.queue_status import figures
+from heddle.engine.status import amounts
+from heddle.model import names
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600, 3600)
+LEADER = Gauge("heddle_leader", "1 while this process holds the Lease.", registry=REGISTRY)
+BIND_SECONDS = Histogram(
+    "heddle_bind_duration_seconds", "From choosing a pod's node to its binding.", buckets=_SECONDS, registry=REGISTRY
+)
+WAIT_SECONDS = Histogram(
+    "heddle_pod_wait_seconds",
+    "From a pod's creation, to the second, to its binding.",
+    buckets=_SECONDS[4:],
+    registry=REGISTRY,
+)
+LOOP_LAG = Histogram(
+    "heddle_loop_lag_seconds", "How late the event loop runs a timer.", buckets=_SECONDS[:7], registry=REGISTRY
+)
+EVICTIONS = Counter("heddle_evictions_total", "Pods evicted.", ["cause"], registry=REGISTRY)
+API_ERRORS = Counter(
+    "heddle_api_errors_total",
+    "Failed requests to the API server, but for 404. Code 0 is no answer.",
+    ["code"],
+    registry=REGISTRY,
+)
+
+# A series that first appears with the value 1 shows no increase.
+for code in (0, 409, 429, 500):
+    API_ERRORS.labels(code)
+for cause in ("TaintEviction", "Preempted", "Reclaimed", "Drained", "PlacementViolated", "GangIncomplete"):
+    EVICTIONS.labels(cause)
+
+_RESOURCES = ("cpu", "memory", *names.GPUS)
+
+
+class ClusterState(Collector):
+    """Only the leader reports these, so that sums over replicas are right."""
+
+    engine: Engine | None = None
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        waiting = GaugeMetricFamily(
+            "heddle_waiting_pods", "Pods that wait, by the reason in their condition.", labels=["reason"]
+        )
+        unready = GaugeMetricFamily(
+            "heddle_resources_not_ready", "Heddle's resources that are not Ready.", labels=["kind"]
+        )
+        partitions = GaugeMetricFamily(
+            "heddle_partition_resource",
+            "A partition's `capacity` and what is `used`, in cores, bytes or GPUs.",
+            labels=["partition", "resource", "figure"],
+        )
+        queues = GaugeMetricFamily(
+            "heddle_queue_resource",
+            "What a queue is `guaranteed`, its `maximum`, and what it has `used` and `borrowed`.",
+            labels=["queue", "partition", "resource", "figure"],
+        )
+        if engine := self.engine:
+            for reason, count in Tally(
+                task.shown.condition if task.shown else "Untried" for task in engine.scheduler.backlog.tasks.values()
+            ).items():
+                waiting.add_metric([reason], count)
+            for kind, shelf in engine.catalog.shelves.items():
+                conditions = (
+                    each for declared in shelf.declared.values() for each in declared.status.get("conditions", ())
+                )
+                unready.add_metric([kind.name], sum(each["status"] != "True" for each in conditions))
+            for partition in {names.DEFAULT, *engine.catalog.partitions.valid}:
+                for figure, values in zip(("capacity", "used"), amounts(engine.cluster, partition), strict=True):
+                    for resource in values.keys() & _RESOURCES:
+                        partitions.add_metric([partition, resource, figure], _in_units(resource, values[resource]))
+            for queue in engine.cluster.usage.tree.branches:
+                for partition, by_figure in figures(engine, queue).items():
+                    for figure, shares in by_figure.items():
+                        for resource in shares.keys() & _RESOURCES:
+                            queues.add_metric(
+                                [queue, partition, resource, figure], _in_units(resource, shares[resource])
+                            )
+        yield from (waiting, unready, partitions, queues)
+
+
+def _in_units(resource: str, amount: float) -> float:
+    return amount / 1000 if resource == "cpu" else amount
+
+
+CLUSTER = ClusterState()
+REGISTRY.register(CLUSTER)
