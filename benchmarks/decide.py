@@ -9,12 +9,13 @@ from heddle.api.config import Config
 from heddle.api.kinds import KINDS
 from heddle.engine import sources
 from heddle.engine.engine import Engine
-from tests.builders import namespace, resource_of
+from heddle.model.resources import resource_of
+from tests.builders import namespace
 
 
 def loaded(workload):
     engine = Engine(Config())
-    feeds = {source.resource: source for source in [*sources.surroundings(engine), sources.pods(engine)]}
+    feeds = {source.resource: source for source in sources.all_sources(engine)}
     objects = [namespace("default"), *map(workload.node, range(workload.nodes)), *workload.others(workload.nodes)]
     objects += map(workload.waiting, range(workload.pods))
     for kind in KINDS:

@@ -1,6 +1,6 @@
 """Kubernetes objects with valid defaults, so that a test shows only what matters to it."""
 
-from heddle.model.resources import Resource
+from heddle.model.resources import resource_of
 from heddle.sandbox import nodes
 
 GPU = "nvidia.com/gpu"
@@ -171,15 +171,6 @@ def taints_of(body):
     return {
         f"{each['key']}={each.get('value', '')}:{each['effect']}" for each in body.get("spec", {}).get("taints") or []
     }
-
-
-def plural(kind):
-    word = kind.lower()
-    return word + "es" if word.endswith("s") else word[:-1] + "ies" if word.endswith("y") else word + "s"
-
-
-def resource_of(body):
-    return Resource(body["apiVersion"], plural(body["kind"]))
 
 
 def path_of(body):

@@ -12,9 +12,9 @@ from heddle.engine import sources
 from heddle.engine.engine import Engine
 from heddle.framework.verdict import Verdict
 from heddle.model.pod import decode_pod
+from heddle.model.resources import plural
 from heddle.plugins.registry import DEFAULTS
 from heddle.sandbox import binaries
-from tests.builders import plural
 from tests.differential.generate import Generator
 from tests.differential.judge import Judge, Opinion, profiles
 
@@ -27,9 +27,7 @@ STOCK = [default.plugin for default in DEFAULTS if not default.required and defa
 class Heddle:
     def __init__(self, objects, **disabled):
         self.engine = Engine(Config.model_validate({"profiles": profiles(multiPoint=HEDDLES_OWN, **disabled)}))
-        feeds = {
-            source.resource.plural: source for source in [*sources.surroundings(self.engine), sources.pods(self.engine)]
-        }
+        feeds = {source.resource.plural: source for source in sources.all_sources(self.engine)}
         for body in objects:
             source = feeds[plural(body["kind"])]
             source.put(source.decode(json.dumps(body).encode()))

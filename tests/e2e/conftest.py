@@ -26,5 +26,7 @@ def cluster(plane):
     errors = [entry for entry in map(json.loads, logs.splitlines()) if entry["level"] in ("error", "critical")]
     # Tests provoke the faults that plugins and Kopf report.
     assert [
-        entry for entry in errors if entry["event"] != "plugin failed" and "kopf" not in entry.get("logger", "")
+        entry
+        for entry in errors
+        if entry["event"] != "plugin failed" and "kopf" not in entry.get("logger", "") + entry["event"]
     ] == []

@@ -3,12 +3,15 @@
 import itertools
 import json
 import signal
+import subprocess
+import sys
 import time
 
 import urllib3
 
+from heddle.model.resources import plural
 from heddle.sandbox.processes import free_port
-from tests.builders import namespace, plural, taints_of
+from tests.builders import namespace, taints_of
 
 CLUSTER_SCOPED = {
     "Node": "v1",
@@ -106,6 +109,17 @@ class Cluster:
 
     def kubectl(self, *arguments, stdin=None):
         return self.plane.kubectl("-n", self.namespace, *arguments, stdin=stdin)
+
+    def heddle(self, *arguments, stdin=None, kubeconfig=None):
+        flags = ["--kubeconfig", kubeconfig or self.plane.kubeconfig, "-n", self.namespace]
+        command = [sys.executable, "-m", "heddle", *flags, *arguments]
+        return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
+
+    def ask(self, *arguments, stdin=None):
+        """What a command answers with `-o json`."""
+        done = self.heddle(*arguments, "-o", "json", stdin=stdin)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
 
     def labels(self, node):
         return self.get("Node", node)["metadata"]["labels"]

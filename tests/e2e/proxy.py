@@ -84,7 +84,11 @@ class Proxy:
             reply = web.StreamResponse(status=upstream.status, headers={"Content-Type": upstream.content_type})
             await reply.prepare(request)
             async for chunk in upstream.content.iter_any():
-                if transport in self._silenced:
-                    await asyncio.Event().wait()
+                await self._hang_if_silenced(transport)
                 await reply.write(chunk)
+            await self._hang_if_silenced(transport)
             return reply
+
+    async def _hang_if_silenced(self, transport):
+        if transport in self._silenced:
+            await asyncio.Event().wait()

@@ -12,8 +12,9 @@ from heddle.engine import sources
 from heddle.engine.engine import Engine
 from heddle.engine.status import Statuses
 from heddle.model.decision import encode_decision
+from heddle.model.resources import resource_of
 from heddle.model.wire import timestamp
-from tests.builders import namespace, resource_of, taints_of
+from tests.builders import namespace, taints_of
 
 START = 1_800_000_000.0
 GRACE = 30
@@ -49,7 +50,7 @@ class World:
 
     def restart(self):
         self.engine = Engine(Config.model_validate(self._config), self._seed)
-        feeds = [*sources.surroundings(self.engine), sources.pods(self.engine)]
+        feeds = sources.all_sources(self.engine)
         self._sources = {resource: source for source in feeds for resource in source.optional or [source.resource]}
         for kind in KINDS:
             self._declare(kind)
@@ -165,7 +166,7 @@ class World:
             body["status"] = {"conditions": [{"type": "PodScheduled", "lastTransitionTime": timestamp(self.now)}]}
             self._feed(body)
             self.bound(body)
-        return stepped or units
+        return stepped or units or self.engine.cluster.disruptions.outbox
 
     def _evict(self):
         if expulsion := self.engine.labeller.deadlines.pop(self.now, retry_after=1):

@@ -122,7 +122,10 @@ class ExtenderConfig(Model):
         )
 
     def wants(self, requests: Requests) -> bool:
-        return not self.managed_resources or any(requests.get(each.name) for each in self.managed_resources)
+        has_a_say = any((self.filter_verb, self.prioritize_verb, self.preempt_verb, self.bind_verb))
+        return has_a_say and (
+            not self.managed_resources or any(requests.get(each.name) for each in self.managed_resources)
+        )
 
 
 class Scopes(Model):

@@ -1,11 +1,14 @@
 """The base of the models that people write, and the field types that they share."""
 
 import difflib
+import re
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic_core import PydanticCustomError
 
 from heddle.model.names import KEY_PATTERN, SUBDOMAIN, VALUE_PATTERN
 from heddle.model.wire import Json
@@ -63,7 +66,8 @@ class Model(BaseModel):
             return given
         known = [field.alias or name for name, field in cls.model_fields.items()]
         if unknown := [key for key in given if key not in known]:
-            raise ValueError(f'unknown key "{unknown[0]}"{suggestion(str(unknown[0]), known)}')
+            text = f'unknown key "{unknown[0]}"{suggestion(str(unknown[0]), known)}'
+            raise PydanticCustomError("unknown_key", "{text}", {"text": text, "unknown": unknown[:1]})
         return {key: value for key, value in given.items() if value is not None}  # as Kubernetes reads `key:`
 
     @model_validator(mode="after")
@@ -85,14 +89,22 @@ def suggestion(wrong: str, choices: Iterable[str]) -> str:
     return f' (did you mean "{by_case[close[0]]}"?)' if close else ""
 
 
-def explain(error: ValueError) -> str:
-    """One line that names each faulty field."""
+def faults(error: ValueError) -> list[tuple[tuple[str | int, ...], str]]:
+    """The path of each faulty field, and a sentence that names it."""
     if not isinstance(error, ValidationError):
-        return str(error)
-    faults = (
-        (".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")) for fault in error.errors()
-    )
-    return "; ".join(f"{path}: {message}" if path else message for path, message in faults)
+        return [((), str(error))]
+    found: dict[tuple[str | int, ...], str] = {}
+    # A value that may be of several types fails once for each. The complaint that is not about its type is the one.
+    for fault in sorted(error.errors(), key=lambda fault: fault["type"].endswith("_type")):
+        path = tuple(takewhile(lambda step: not re.match(r"constrained-|dict\[|\[key\]", str(step)), fault["loc"]))
+        text = f"{'.'.join(map(str, path))}: " * bool(path) + fault["msg"].removeprefix("Value error, ")
+        text += "; put it in quotes" * (fault["type"] == "string_type" and isinstance(fault["input"], int | float))
+        found.setdefault(path + tuple(fault.get("ctx", {}).get("unknown", ())), text)
+    return list(found.items())
+
+
+def explain(error: ValueError) -> str:
+    return "; ".join(text for _, text in faults(error))
 
 
 class Condition(Model):

@@ -65,7 +65,7 @@ def printable(text: str) -> str:
 
 
 @contextlib.contextmanager
-def plain_errors() -> Iterator[None]:
+def plain_errors(exit_code: int = 1) -> Iterator[None]:
     """Errors that explain themselves end the command with their message and no traceback."""
     try:
         yield
@@ -73,9 +73,10 @@ def plain_errors() -> Iterator[None]:
         error = raised
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
-        if isinstance(error, PlainError | OSError):
-            raise click.ClickException(printable(str(error))) from error
-        raise
+        if not isinstance(error, PlainError | OSError | click.ClickException):
+            raise
+        click.echo(printable(f"Error: {error}"), err=True)
+        raise click.exceptions.Exit(exit_code) from error
 
 
 def serve(main: Coroutine[Any, Any, None]) -> None:

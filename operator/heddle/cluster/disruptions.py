@@ -60,6 +60,10 @@ class Disruptions:
         if self.pending.pop(uid, None):
             self._spent.subtract(self._charged.pop(uid))
 
+    def spend(self, pod: Pod) -> None:
+        """For a simulation, in which no budget's status will ever show this eviction."""
+        self._charged[pod.uid] = {}
+
     def refused(self, pod: Pod, why: str, now: float) -> None:
         self.settled(pod.uid)
         self._refused[pod.uid] = (now + COOL_OFF, f"an eviction was refused: {why}")

@@ -14,7 +14,7 @@ from heddle.engine.engine import Engine
 from heddle.engine.sources import Source
 from heddle.kube.client import ApiError, Client
 from heddle.kube.keyring import SECRET, Keyring
-from heddle.kube.watch import Watch
+from heddle.kube.watch import Watch, follow
 from heddle.model import names, resources
 from heddle.model.wire import Object, decoder
 
@@ -60,10 +60,8 @@ async def admit(
 
     await declarations.load()
     async with asyncio.TaskGroup() as loops:
-        for loop in (declarations.run(), *(watch.run() for watch in health.watches)):
-            loops.create_task(loop)
-        for watch in health.watches:
-            await watch.listed.wait()
+        await follow(health.watches, loops)
+        loops.create_task(declarations.run())
         while not await load_certificate():  # the operator makes it
             await asyncio.sleep(0.5)
         async with webhook.serving(*address):

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from heddle.engine.engine import Engine
 from heddle.engine.queue_status import figures
 from heddle.engine.status import amounts
-from heddle.model import names
+from heddle.model import names, quantity
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 REGISTRY = CollectorRegistry()
@@ -82,19 +82,17 @@ class ClusterState(Collector):
             for partition in {names.DEFAULT, *engine.catalog.partitions.valid}:
                 for figure, values in zip(("capacity", "used"), amounts(engine.cluster, partition), strict=True):
                     for resource in values.keys() & _RESOURCES:
-                        partitions.add_metric([partition, resource, figure], _in_units(resource, values[resource]))
+                        partitions.add_metric(
+                            [partition, resource, figure], quantity.in_units(resource, values[resource])
+                        )
             for queue in engine.cluster.usage.tree.branches:
                 for partition, by_figure in figures(engine, queue).items():
                     for figure, shares in by_figure.items():
                         for resource in shares.keys() & _RESOURCES:
                             queues.add_metric(
-                                [queue, partition, resource, figure], _in_units(resource, shares[resource])
+                                [queue, partition, resource, figure], quantity.in_units(resource, shares[resource])
                             )
         yield from (waiting, unready, partitions, queues)
-
-
-def _in_units(resource: str, amount: float) -> float:
-    return amount / 1000 if resource == "cpu" else amount
 
 
 CLUSTER = ClusterState()

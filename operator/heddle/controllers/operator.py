@@ -26,7 +26,7 @@ from heddle.engine.engine import Engine
 from heddle.kube.client import ApiError, Client
 from heddle.kube.events import Events
 from heddle.kube.lease import Lease, LeaseLostError
-from heddle.kube.watch import Watch
+from heddle.kube.watch import Watch, follow
 from heddle.model.wire import Json
 
 log = structlog.get_logger()
@@ -65,9 +65,7 @@ class Operator:
         )
         self._bell = Bell()
         self._declarations = Declarations(client, engine.catalog, self._declare)
-        self._watches = [
-            Watch(client, source, self._bell.ring) for source in (*sources.surroundings(engine), sources.pods(engine))
-        ]
+        self._watches = [Watch(client, source, self._bell.ring) for source in sources.all_sources(engine)]
         self._events = Events(client)
         self._consultant = Consultant(client, engine.scheduler, self._bell)
         self._binder = Binder(client, engine.scheduler, self._events, self._bell, self._consultant)
@@ -96,12 +94,7 @@ class Operator:
     async def _follow(self, loops: asyncio.TaskGroup) -> None:
         """Returns when every list is complete. Nothing may be decided or written before."""
         self._health.watches = self._watches
-        # Pods come last, since what is charged for each depends on the rest.
-        for watches in (self._watches[:-1], self._watches[-1:]):
-            for watch in watches:
-                loops.create_task(watch.run())
-            for watch in watches:
-                await watch.listed.wait()
+        await follow(self._watches, loops)
         loops.create_task(self._declarations.run())
         gc.freeze()
         self._health.ready = True

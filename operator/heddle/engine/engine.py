@@ -50,14 +50,14 @@ class Engine:
         if self.labeller.due <= now:
             self.labeller.review(now)
             self.revision += 1
+
+    def step(self, now: float) -> bool:
+        """Make the evictions that are due, and decide on one waiting pod. Returns whether there was one."""
+        self.refresh(now)
         if self.enforcer.due <= now:
             self.enforcer.review(now)
         if self.drainer.due <= now and self.drainer.review(now):
             self.revision += 1
-
-    def step(self, now: float) -> bool:
-        """Decide on one waiting pod. Returns whether there was one."""
-        self.refresh(now)
         return self.scheduler.step(now)
 
     def declare(self, kind: kinds.Kind, bodies: list[Json]) -> bool:
@@ -175,10 +175,10 @@ class Engine:
 
 
 def _charged_alike(allocation: Allocation, pod: Pod, slot: int, decision: Decision) -> bool:
-    old = allocation.pod
-    return (allocation.slot, allocation.decision, allocation.marks, allocation.held) == (
-        slot,
+    old, same_place = allocation.pod, allocation.slot == slot and not (allocation.marks or allocation.held)
+    return same_place and (allocation.decision, old.requests, old.labels, old.deleting) == (
         decision,
-        (),
-        False,
-    ) and (old.requests, old.labels, old.deleting) == (pod.requests, pod.labels, pod.deleting)
+        pod.requests,
+        pod.labels,
+        pod.deleting,
+    )

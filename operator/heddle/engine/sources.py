@@ -11,8 +11,8 @@ from heddle.cluster.stores import Store
 from heddle.engine.engine import Engine
 from heddle.framework.reasons import Change
 from heddle.model import groups, resources, storage, workloads
-from heddle.model.node import decode_node
-from heddle.model.pod import decode_pod
+from heddle.model.node import WireNode, decode_node
+from heddle.model.pod import WirePod, decode_pod
 from heddle.model.resources import Resource
 from heddle.model.wire import Object, decoder
 
@@ -27,6 +27,7 @@ class Source:
     drop: Callable[[str], None]
     keys: Collection[str]  # a live view of what has been put
     field_selector: str = ""
+    wire: type | None = None  # the record that has every field which `decode` reads
     optional: tuple[Resource, ...] = ()  # for a kind that may not be served: all versions to try, this one first
 
 
@@ -41,18 +42,22 @@ def _stored(resource: Resource, kind: type[O], store: Store[O], changed: Callabl
         store.changed()
         changed()
 
-    return Source(resource, decoder(kind), put, drop, store)
+    return Source(resource, decoder(kind), put, drop, store, wire=kind)
 
 
 def pods(engine: Engine) -> Source:
-    return Source(resources.PODS, decode_pod, engine.put_pod, engine.drop_pod, engine.pods, resources.LIVE_PODS)
+    return Source(
+        resources.PODS, decode_pod, engine.put_pod, engine.drop_pod, engine.pods, resources.LIVE_PODS, WirePod
+    )
 
 
 def namespaces(engine: Engine) -> Source:
     def put(namespace: Object) -> None:
         engine.put_namespace(namespace.key, namespace.metadata.labels)
 
-    return Source(resources.NAMESPACES, decoder(Object), put, engine.drop_namespace, engine.cluster.namespaces)
+    return Source(
+        resources.NAMESPACES, decoder(Object), put, engine.drop_namespace, engine.cluster.namespaces, wire=Object
+    )
 
 
 def surroundings(engine: Engine) -> list[Source]:
@@ -61,7 +66,7 @@ def surroundings(engine: Engine) -> list[Source]:
     group_changed = partial(engine.scheduler.backlog.notice, Change.GROUP)
     return [
         namespaces(engine),
-        Source(resources.NODES, decode_node, engine.put_node, engine.drop_node, engine.nodes),
+        Source(resources.NODES, decode_node, engine.put_node, engine.drop_node, engine.nodes, wire=WireNode),
         _stored(resources.DAEMON_SETS, workloads.DaemonSet, stores.daemon_sets, engine.daemon_sets_changed),
         _stored(resources.SERVICES, workloads.SelectsByMap, stores.services),
         _stored(resources.REPLICATION_CONTROLLERS, workloads.SelectsByMap, stores.replication_controllers),
@@ -81,3 +86,8 @@ def surroundings(engine: Engine) -> list[Source]:
         _stored(resources.CAPACITIES, storage.Capacity, stores.capacities, storage_changed),
         _stored(resources.ATTACHMENTS, storage.Attachment, stores.attachments, storage_changed),
     ]
+
+
+def all_sources(engine: Engine) -> list[Source]:
+    """Pods come last, since what is charged for each depends on the rest."""
+    return [*surroundings(engine), pods(engine)]

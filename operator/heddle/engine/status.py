@@ -178,3 +178,26 @@ def _conditions(declared: Declared, problem: Problem | None, now: float) -> list
     # As kstatus has it: a resource that will get there by itself is Reconciling, and one that cannot is Stalled.
     further = problem and ("Stalled" if problem.reason.startswith("Invalid") else "Reconciling")
     return [ready, ready | {"type": further, "status": "True"}] if further else [ready]
+
+
+def not_ready(engine: Engine, *, as_stored: bool) -> list[Json]:
+    """By what the operator last wrote, or else by what it would write."""
+    statuses, found = None if as_stored else Statuses(engine), []
+    for kind, shelf in engine.catalog.shelves.items():
+        for name, declared in shelf.declared.items():
+            if problem := statuses.report(kind, name)[1] if statuses else _stored_problem(declared):
+                found.append({"kind": kind.name, "name": name, "reason": problem.reason, "message": problem.message})
+    return found
+
+
+def _stored_problem(declared: Declared) -> Problem | None:
+    if declared.status.get("observedGeneration") != declared.generation:
+        return Problem("NotSeen", "The operator has not acted on it yet. Is one running?")
+    return next(
+        (
+            Problem(each["reason"], each["message"])
+            for each in declared.status["conditions"]
+            if each["status"] != "True"
+        ),
+        None,
+    )

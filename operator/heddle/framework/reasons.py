@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 UNSCHEDULABLE = "Unschedulable"
 PREEMPTING = "Preempting"
+ROOM_IS_HELD = "Room is held for it as it frees up."
 SCHEDULER_ERROR = "SchedulerError"
 
 

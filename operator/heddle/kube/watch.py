@@ -173,3 +173,12 @@ class Watch:
         elif key in source.keys:
             source.drop(key)
         return key
+
+
+async def follow(watches: list[Watch], loops: asyncio.TaskGroup) -> None:
+    """Starts them, the last only once the others have listed. Returns when it has too."""
+    for stage in (watches[:-1], watches[-1:]):
+        for watch in stage:
+            loops.create_task(watch.run())
+        for watch in stage:
+            await watch.listed.wait()

@@ -73,13 +73,13 @@ class _WireStatus(Record, frozen=True):
     images: tuple[Image, ...] = ()
 
 
-class _WireNode(Record, frozen=True):
+class WireNode(Record, frozen=True):
     metadata: Meta
     spec: _WireSpec = _WireSpec()
     status: _WireStatus = _WireStatus()
 
 
-_decode = decoder(_WireNode)
+_decode = decoder(WireNode)
 
 
 def decode_node(raw: bytes | msgspec.Raw) -> Node:

@@ -138,13 +138,13 @@ class _WireStatus(Record, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class _WirePod(Record, frozen=True):
+class WirePod(Record, frozen=True):
     metadata: Meta
     spec: _WireSpec
     status: _WireStatus = _WireStatus()
 
 
-_decode = decoder(_WirePod)
+_decode = decoder(WirePod)
 _SPEC_FIELDS = len(Spec.__struct_fields__)
 
 

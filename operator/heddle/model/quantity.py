@@ -50,3 +50,12 @@ def rounded(resource: str, figure: float) -> str:
 
 def show_all(amounts: dict[str, int]) -> dict[str, str]:
     return {resource: show(resource, value) for resource, value in sorted(amounts.items())}
+
+
+def in_units(resource: str, amount: float) -> float:
+    """In cores, bytes or pieces."""
+    return amount / 1000 if resource == "cpu" else amount
+
+
+def brief(resource: str, figure: float) -> str:
+    return rounded(resource, figure) if resource.startswith(_BYTES) else f"{round(in_units(resource, figure), 1):g}"

@@ -1,6 +1,7 @@
 """Where each kind of object lives on the API server."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 
 class Resource(NamedTuple):
@@ -11,6 +12,15 @@ class Resource(NamedTuple):
         root = "/api" if self.api_version == "v1" else "/apis"
         scope = f"namespaces/{namespace}" if namespace else ""
         return "/".join(filter(None, (root, self.api_version, scope, self.plural, name, subresource)))
+
+
+def plural(kind: str) -> str:
+    word = kind.lower()
+    return word + "es" if word.endswith("s") else word[:-1] + "ies" if word.endswith("y") else word + "s"
+
+
+def resource_of(body: Mapping[str, Any]) -> Resource:
+    return Resource(body["apiVersion"], plural(body["kind"]))
 
 
 PODS = Resource("v1", "pods")
@@ -34,6 +44,7 @@ DISRUPTION_BUDGETS = Resource("policy/v1", "poddisruptionbudgets")
 EVENTS = Resource("events.k8s.io/v1", "events")
 LEASES = Resource("coordination.k8s.io/v1", "leases")
 CRDS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "priorityclasses")
 CONFIG_MAPS = Resource("v1", "configmaps")
 CLUSTER_ROLES = Resource("rbac.authorization.k8s.io/v1", "clusterroles")
 SELF_REVIEWS = Resource("authentication.k8s.io/v1", "selfsubjectreviews")

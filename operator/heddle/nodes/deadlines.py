@@ -55,6 +55,13 @@ class Deadlines:
         _, pod, taint = self.pending[uid := heapq.heappop(self._heap)[1]]
         self.pending[uid] = (now + retry_after, pod, taint)
         heapq.heappush(self._heap, (now + retry_after, uid))
-        seconds = patience(taint, pod.spec.tolerations)
-        cause = f"tolerates for only {seconds:.0f} s" if seconds else "does not tolerate"
-        return Expulsion(pod, f"Node {pod.node} has the taint {taint}, which the pod {cause}")
+        return _expulsion(pod, taint)
+
+    def upcoming(self) -> list[tuple[Expulsion, float]]:
+        return [(_expulsion(pod, taint), moment) for moment, pod, taint in self.pending.values()]
+
+
+def _expulsion(pod: Pod, taint: Taint) -> Expulsion:
+    seconds = patience(taint, pod.spec.tolerations)
+    cause = f"tolerates for only {seconds:.0f} s" if seconds else "does not tolerate"
+    return Expulsion(pod, f"Node {pod.node} has the taint {taint}, which the pod {cause}")

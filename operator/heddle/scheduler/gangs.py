@@ -153,7 +153,7 @@ class GangAttempt:
             holds = self._reservations.reserve(
                 self._lot, chosen, self._claimable(search, len(chosen)), self._reserved, self._lifted, self._now
             )
-            verdict = verdict.noting("Room is held for it as it frees up." if holds else "", REPLAN_EVERY)
+            verdict = verdict.noting(reasons.ROOM_IS_HELD if holds else "", REPLAN_EVERY)
         return Outcome([], verdict._replace(retry_after=min(verdict.retry_after, REPLAN_EVERY)))
 
     def _place(self, search: Search, minimum: int) -> list[Placement] | Verdict:

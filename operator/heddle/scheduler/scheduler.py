@@ -59,7 +59,7 @@ class Scheduler:
 
     def task(self, pod: Pod) -> Task:
         settings = self.resolver.resolve(pod)
-        profile = self.profiles.get(settings.profile) or self.profiles[pod.spec.scheduler_name]
+        profile = self.profiles.get(settings.profile) or self.profiles[self.cluster.config.default_profile]
         return Task(pod, settings, profile, settings.decision, alone=profile.opaque or self._needs_advice(pod))
 
     def submit(self, pod: Pod) -> None:

@@ -10,11 +10,18 @@ from heddle.model import names
 from heddle.model.affinity import Affinity, NodeAffinity, NodeSelector, NodeSelectorTerm, Requirement
 from heddle.model.pod import Pod
 from heddle.model.wire import Json
-from heddle.policy.settings import Resolver
+from heddle.policy.settings import Resolver, Settings
 
 
 def from_daemon_set(pod: Pod, user: str) -> bool:
     return user == DAEMON_SET_CONTROLLER or (user == CONTROLLER_MANAGER and pod.daemon_set is not None)
+
+
+def is_routed(pod: Pod, settings: Settings) -> bool:
+    asks = pod.labels.keys() & names.ROUTING_LABELS or pod.annotations.keys() & names.ROUTING_ANNOTATIONS
+    return pod.spec.scheduler_name == names.DEFAULT_SCHEDULER and bool(
+        settings.decision.queue and (settings.policies or asks)
+    )
 
 
 def route(pod: Pod, user: str, resolver: Resolver, catalog: Catalog) -> list[Json]:
@@ -24,8 +31,7 @@ def route(pod: Pod, user: str, resolver: Resolver, catalog: Catalog) -> list[Jso
         return []
     pod = replace(pod, owner=None) if pod.daemon_set else pod  # it only claims to be a DaemonSet's
     settings, patch = resolver.resolve(pod), dict[str, object]()
-    asks = pod.labels.keys() & names.ROUTING_LABELS or pod.annotations.keys() & names.ROUTING_ANNOTATIONS
-    if named == names.DEFAULT_SCHEDULER and (settings.policies or asks):
+    if is_routed(pod, settings):
         # Under a name that Heddle does not answer to, nobody would tell the pod that its profile is missing.
         patch["schedulerName"] = (
             settings.profile if settings.profile in config.profile_names else config.default_profile

@@ -1,0 +1,1 @@
+"""One live, read-only page."""
