@@ -3,7 +3,25 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from tests.builders import HOST, QUEUE, RACK, ZONE, apart, near, node, pod, queue, spread
+from heddle.sandbox.nodes import gpu_class, gpu_slice
+from tests.builders import (
+    HOST,
+    QUEUE,
+    RACK,
+    ZONE,
+    apart,
+    at_least,
+    claiming,
+    devices,
+    near,
+    node,
+    partition,
+    pod,
+    policy,
+    queue,
+    resource_claim,
+    spread,
+)
 
 NODES_PER_RACK = 20
 GROUP = 50
@@ -78,6 +96,57 @@ def mixed(number):
     return body
 
 
+def crowd(nodes):
+    """Thirty to a node, in applications of 50."""
+    for number in range(nodes * 30):
+        labels = {"app": f"web-{number // GROUP}"}
+        yield pod(f"web-{number}", labels, cpu=1, memory="4Gi", namespace="default", on=f"node-{number % nodes}")
+
+
+def fat_node(number):
+    body = gpu_node(number)
+    body["metadata"]["labels"] |= {f"feature.example.com/flag-{each}": "true" for each in range(60)}
+    body["status"]["images"] = [
+        {"names": [f"example.com/image-{each}@sha256:{each:064}", f"example.com/image-{each}:1"], "sizeBytes": 2**30}
+        for each in range(number % 20, number % 20 + 50)
+    ]
+    return body
+
+
+def fat_pod(number):
+    body = anti_affinity(number)
+    body["spec"]["containers"][0]["env"] = [{"name": f"SETTING_{each}", "value": f"{number:040}"} for each in range(50)]
+    return body
+
+
+def too_large(nodes):
+    """They can never fit."""
+    return (gpu_pod(f"huge-{number}", {"group": f"huge-{number // GROUP}"}, gpus=9) for number in range(10_000))
+
+
+def tenants(count):
+    """`count` policies and queues, and a tenth as many partitions."""
+
+    def others(nodes):
+        yield from (partition(f"pool-{each}") for each in range(count // 10))
+        yield from (queue(f"team-{each}", **{f"pool-{each // 10}": 10}) for each in range(count))
+        yield from (policy(f"p{each}", partition=f"pool-{each // 10}", queue=f"team-{each}") for each in range(count))
+
+    def pooled(number):
+        body = gpu_node(number)
+        body["metadata"]["labels"]["pool"] = f"pool-{number % (count // 10)}"
+        return body
+
+    return lambda number: gpu_pod(number, {"job": f"p{number % count}"}), others, pooled
+
+
+def slices_and_claims(nodes):
+    yield gpu_class()
+    yield from (gpu_slice(f"node-{number}", 8) for number in range(nodes))
+    for number in range(nodes * 2):
+        yield resource_claim(f"c{number}", devices(2, at_least("60Gi")), alike="interconnect", namespace="default")
+
+
 WORKLOADS = [
     Workload("small", 500, 3000, gpu_pod),
     Workload("plain", 5000, 5000, gpu_pod),
@@ -85,6 +154,19 @@ WORKLOADS = [
     Workload("affinity", 5000, 5000, affinity),
     Workload("rack-spread", 5000, 5000, rack_spread),
     Workload("mixed", 5000, 5000, mixed),
+    Workload("crowded", 5000, 1500, anti_affinity, crowd),
+    Workload("fat", 5000, 3000, fat_pod, node=fat_node),
+    Workload(
+        "devices",
+        1000,
+        2000,
+        lambda number: gpu_pod(number, gpus=0, resourceClaims=claiming(f"c{number}")),
+        slices_and_claims,
+        lambda number: node(f"node-{number}", cpu=96, memory="768Gi"),
+    ),
+    Workload("unfit", 5000, 5000, gpu_pod, too_large, rival=False),
+    Workload("100-tenants", 1000, 5000, *tenants(100), rival=False),
+    Workload("1000-tenants", 1000, 5000, *tenants(1000), rival=False),
     Workload("gang", 5000, 1000, gang_member, rival=False),
     Workload("cardinality", 5000, 5000, tagged, rival=False),
     Workload(

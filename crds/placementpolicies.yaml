@@ -188,7 +188,8 @@ spec:
                 maxItems: 32
                 minItems: 1
                 type: array
-                description: Chooses pods that request one of these resources, such as nvidia.com/gpu.
+                description: Chooses pods that request one of these resources, such as nvidia.com/gpu, or claim a DeviceClass
+                  of that name.
               priority:
                 default: 0
                 description: Where policies disagree on a single value, the higher wins, then the first by name.

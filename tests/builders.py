@@ -228,3 +228,38 @@ def gang(name, size, count=None, start=0, labels=None, **fields):
     return [
         pod(f"{name}-{number}", own, **fields) for number in range(start, start + (size if count is None else count))
     ]
+
+
+def devices(count=1, *selectors, name="gpu", of=nodes.DRIVER, **fields):
+    """A request of a ResourceClaim. A count of "All" asks for all that match."""
+    amount = {"allocationMode": "All"} if count == "All" else {"count": count}
+    tests = [{"cel": {"expression": each}} for each in selectors]
+    return {"name": name, "exactly": {"deviceClassName": of, "selectors": tests} | amount | fields}
+
+
+def first_available(*requests, name="gpu"):
+    return {"name": name, "firstAvailable": [each["exactly"] | {"name": f"o{n}"} for n, each in enumerate(requests)]}
+
+
+def resource_claim(name, *requests, alike=None, namespace=None, **wanted):
+    wanted |= {"constraints": [{"matchAttribute": f"{nodes.DRIVER}/{alike}"}]} if alike else {}
+    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+    head = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": metadata}
+    return head | {"spec": {"devices": {"requests": list(requests)} | wanted}}
+
+
+def claim_template(name, *requests, **wanted):
+    body = resource_claim(name, *requests, **wanted)
+    return body | {"kind": "ResourceClaimTemplate", "spec": {"spec": body["spec"]}}
+
+
+def claiming(*claims):
+    return [{"name": f"c{number}", "resourceClaimName": name} for number, name in enumerate(claims)]
+
+
+def from_template(name):
+    return [{"name": "gpus", "resourceClaimTemplateName": name}]
+
+
+def at_least(memory):
+    return f'device.capacity["{nodes.DRIVER}"].memory.compareTo(quantity("{memory}")) >= 0'

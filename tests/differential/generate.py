@@ -18,6 +18,7 @@ from tests.builders import (
     terms,
     volume,
 )
+from tests.differential.devices import DeviceGenerator
 
 NAMESPACES = {"red": {"team": "a"}, "green": {"team": "a"}, "blue": {"team": "b"}}
 PROFILES = ("stock", "most", "ratio")
@@ -44,6 +45,7 @@ class Generator(random.Random):
         super().__init__(seed)
         self.nodes = [f"n{number}" for number in range(self.randint(4, 8))]
         self.claims = []
+        self.devices = DeviceGenerator(seed, self.nodes, min(NAMESPACES))
 
     def one(self, *choices):
         return self.choice(choices)
@@ -58,7 +60,7 @@ class Generator(random.Random):
         return {key: make() for key, make in makers.items() if self.often(chance)}
 
     def cluster(self):
-        objects = [*map(self.node, self.nodes), *self.storage(), *self.owners()]
+        objects = [*map(self.node, self.nodes), *self.storage(), *self.owners(), *self.devices.cluster()]
         return objects + [self.resident(f"old-{number}") for number in range(self.randint(3, 14))]
 
     def node(self, name):
@@ -316,4 +318,4 @@ class Generator(random.Random):
         return body
 
     def probe(self, name):
-        return self.pod(name, schedulerName=self.one("stock", *PROFILES))
+        return self.devices.probe(name) or self.pod(name, schedulerName=self.one("stock", *PROFILES))

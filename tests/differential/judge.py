@@ -80,7 +80,7 @@ class Judge:
             judge = cls(plane)
             with extender(filter=judge._note, bind=lambda _: {"Error": "only asking"}) as url:
                 config = {
-                    "profiles": profiles(preBind=["VolumeBinding"], postFilter=["*"]),
+                    "profiles": profiles(preBind=["VolumeBinding", "DynamicResources"], postFilter=["*"]),
                     "extenders": [
                         {"urlPrefix": url, "filterVerb": "filter", "bindVerb": "bind", "nodeCacheCapable": True}
                     ],

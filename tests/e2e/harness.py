@@ -17,6 +17,8 @@ CLUSTER_SCOPED = {
     "Node": "v1",
     "PersistentVolume": "v1",
     "StorageClass": "storage.k8s.io/v1",
+    "DeviceClass": "resource.k8s.io/v1",
+    "ResourceSlice": "resource.k8s.io/v1",
     "Partition": "heddle.dev/v1alpha1",
     "NodeAttribute": "heddle.dev/v1alpha1",
     "PlacementPolicy": "heddle.dev/v1alpha1",
@@ -29,6 +31,8 @@ CLUSTER_SCOPED = {
 NAMESPACED = {
     "Pod": "v1",
     "PersistentVolumeClaim": "v1",
+    "ResourceClaim": "resource.k8s.io/v1",
+    "ResourceClaimTemplate": "resource.k8s.io/v1",
     "PodDisruptionBudget": "policy/v1",
     "Job": "batch/v1",
     "StatefulSet": "apps/v1",

@@ -26,6 +26,7 @@ NAMESPACED = {
     "PodGroup",
     "Workload",
     "Job",
+    "ResourceClaim",
     "StatefulSet",
 }
 

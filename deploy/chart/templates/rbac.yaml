@@ -19,7 +19,9 @@ rules:
   resources: [podgroups]
   verbs: [list, watch]
 - {apiGroups: [scheduling.k8s.io], resources: [workloads], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates, resourceslices, deviceclasses], verbs: [list, watch]}
 # What it does.
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaims/status, resourceclaims/binding], verbs: [patch]}
 - {apiGroups: [heddle.dev], resources: [partitions/status, nodeattributes/status, placementpolicies/status, queues/status], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes, pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, patch, delete]}
@@ -44,6 +46,7 @@ metadata: {name: heddle-webhook}
 rules:
 - {apiGroups: [heddle.dev], resources: [partitions, nodeattributes, placementpolicies, queues], verbs: [list, watch]}
 - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
 {{- $roles := list
   (list "operator" "heddle-lease" "kube-system" "[{apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [heddle], verbs: [get, create, update]}]")
   (list "operator" "heddle-published" "kube-system" "[{apiGroups: [''], resources: [configmaps], resourceNames: [heddle], verbs: [get, create, patch]}]")

@@ -110,7 +110,7 @@ class PlacementPolicySpec(Model):
     namespaces: Namespaces | None = None
     """Chooses pods by their namespace's name, in addition to namespaceSelector. "*" is every namespace."""
     requests_any_of: Annotated[list[LabelKey], Field(min_length=1, max_length=32)] | None = None
-    """Chooses pods that request one of these resources, such as nvidia.com/gpu."""
+    """Chooses pods that request one of these resources, such as nvidia.com/gpu, or claim a DeviceClass of that name."""
     priority: Int32 = 0
     """Where policies disagree on a single value, the higher wins, then the first by name."""
     partition: ShortName | None = None

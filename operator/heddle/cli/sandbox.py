@@ -15,13 +15,16 @@ from heddle.cli.common import plain_errors
 @click.option("--cpu-nodes", type=click.IntRange(0, 5000), default=8, show_default=True, help="Nodes without GPUs.")
 @click.option("--gpu-nodes", type=click.IntRange(0, 5000), default=8, show_default=True, help="Nodes with GPUs.")
 @click.option("--gpus", type=click.IntRange(1, 64), default=8, show_default=True, help="GPUs on each GPU node.")
+@click.option("--dra", is_flag=True, help="Offer the GPUs through Dynamic Resource Allocation.")
 @click.option("--no-taint-eviction", is_flag=True, help="Turn Kubernetes' own taint eviction controller off.")
 @click.option(
     "--binaries",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A folder with your own etcd, kube-apiserver, kube-controller-manager, kube-scheduler and kubectl.",
 )
-def sandbox(cpu_nodes: int, gpu_nodes: int, gpus: int, no_taint_eviction: bool, binaries: Path | None) -> None:
+def sandbox(
+    cpu_nodes: int, gpu_nodes: int, gpus: int, dra: bool, no_taint_eviction: bool, binaries: Path | None
+) -> None:
     """Start a throwaway cluster: a real control plane on loopback, with simulated nodes and Heddle's CRDs.
 
     Prints the path of its kubeconfig, and runs until Ctrl-C. Your own kubeconfig is never touched.
@@ -33,16 +36,17 @@ def sandbox(cpu_nodes: int, gpu_nodes: int, gpus: int, no_taint_eviction: bool, 
     from heddle.cli import logs
     from heddle.sandbox import cluster
     from heddle.sandbox.binaries import find
-    from heddle.sandbox.nodes import fleet
+    from heddle.sandbox.nodes import fleet, with_dra
 
     logs.configure("warning")
+    nodes = fleet(cpu_nodes, gpu_nodes, gpus)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with (
         plain_errors(),
         contextlib.suppress(KeyboardInterrupt),
         cluster.sandbox(
-            find(binaries), fleet(cpu_nodes, gpu_nodes, gpus), taint_eviction=not no_taint_eviction
+            find(binaries), with_dra(nodes) if dra else nodes, taint_eviction=not no_taint_eviction
         ) as plane,
     ):
         click.echo(plane.kubeconfig)

@@ -59,7 +59,7 @@ class Resources:
             amount = amounts.get(resource, 0)
             self._free[resource][slot] += amount - column[slot]
             column[slot] = amount
-        self._touch(slot)
+        self.touch(slot)
 
     def charge(self, allocation: Allocation, sign: int) -> None:
         requests, slot = allocation.pod.requests, allocation.slot
@@ -67,7 +67,7 @@ class Resources:
             if resource not in self._free:
                 self._open(resource)
             self._free[resource][slot] -= sign * amount
-        self._touch(slot)
+        self.touch(slot)
 
     def resize(self, size: int) -> None:
         self._zeros = np.zeros(size, np.int64)
@@ -78,7 +78,8 @@ class Resources:
     def _open(self, resource: str) -> None:
         self._allocatable[resource], self._free[resource] = self._zeros.copy(), self._zeros.copy()
 
-    def _touch(self, slot: int) -> None:
+    def touch(self, slot: int) -> None:
+        """Have what is derived computed again for this node."""
         if len(self._touched) == _LOG_LENGTH:
             self._touched.clear()
             self._derived.clear()

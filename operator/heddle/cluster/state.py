@@ -12,6 +12,7 @@ from heddle.api.config import Config
 from heddle.cluster.allocation import Allocation, Ledger, State
 from heddle.cluster.census import Census
 from heddle.cluster.counts import Counts
+from heddle.cluster.devices import Devices
 from heddle.cluster.disruptions import Disruptions
 from heddle.cluster.images import Images
 from heddle.cluster.nodes import Nodes
@@ -39,6 +40,7 @@ class Cluster:
         self.allocations: dict[str, Allocation] = {}  # by the pod's uid
         self.residents: list[dict[str, Allocation]] = []  # by slot, then uid
         self.counts = Counts(self.allocations)
+        self.devices = Devices(self.nodes, self.resources, self.allocations)
         self.workload = Workload()
         self.images = Images()
         self.stores = Stores()
@@ -46,7 +48,7 @@ class Cluster:
         self.usage = Usage(self.nodes)
         self.tenants = Tenants(self.nodes, self.namespaces)
         self._by_partition: list[Ledger] = [self.usage, self.tenants]  # what they charge depends on the node
-        self._ledgers: list[Ledger] = [self.resources, self.counts, *self._by_partition]
+        self._ledgers: list[Ledger] = [self.resources, self.counts, self.devices, *self._by_partition]
         self._journal: list[tuple[Allocation, int]] = []
         self._open_transactions = 0
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from heddle.model import groups, storage, workloads
+from heddle.model import devices, groups, storage, workloads
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -40,6 +40,9 @@ class Stores:
         self.csi_nodes = Store[storage.CsiNode]()
         self.capacities = Store[storage.Capacity]()
         self.attachments = Store[storage.Attachment]()
+        self.slices = Store[devices.Slice]()
+        self.device_classes = Store[devices.DeviceClass]()
+        self.claim_templates = Store[devices.ClaimTemplate]()
         self.services = Store[workloads.SelectsByMap]()
         self.replication_controllers = Store[workloads.SelectsByMap]()
         self.replica_sets = Store[workloads.Selects]()

@@ -46,7 +46,10 @@ async def admit(
     partition_of: dict[str, str] = {}
     webhook = Webhook(engine, partition_of)
     declarations = Declarations(client, engine.catalog, engine.declare)
-    health.watches = [Watch(client, source) for source in (sources.namespaces(engine), _memberships(partition_of))]
+    health.watches = [
+        Watch(client, source)
+        for source in (sources.namespaces(engine), *sources.claims(engine), _memberships(partition_of))
+    ]
 
     async def load_certificate() -> bool:
         try:

@@ -5,7 +5,9 @@ import random
 from heddle.api import kinds
 from heddle.api.config import Config
 from heddle.cluster.allocation import Allocation, State
+from heddle.cluster.inventory import Inventory
 from heddle.cluster.state import Cluster
+from heddle.engine.device_counts import counted, equipped
 from heddle.engine.drainer import Drainer
 from heddle.engine.enforcer import Enforcer
 from heddle.engine.labeller import Labeller
@@ -13,6 +15,7 @@ from heddle.engine.profiles import build_profiles
 from heddle.framework.reasons import Change
 from heddle.model import names
 from heddle.model.decision import Decision, decode_decision
+from heddle.model.devices import ResourceClaim
 from heddle.model.node import Node
 from heddle.model.pod import Pod
 from heddle.model.wire import Json, Labels
@@ -31,17 +34,24 @@ class Engine:
         self.pods: dict[str, Pod] = {}
         self.nodes: dict[str, Node] = {}
         self.revision = 0  # grows with every change that a status may show
-        self._reload = False
+        self._reload = self._restock = False
+        self._claimants: dict[str, set[str]] = {}  # the uids of the pods that name each ResourceClaim
         self._daemon_sets: set[str] = set()
         self._basis = self.scheduler.resolver.basis()
 
     @property
     def due(self) -> float:
         """When `step` next has something to do."""
-        return 0.0 if self._reload else min(self.labeller.due, self.scheduler.due, self.enforcer.due, self.drainer.due)
+        return (
+            0.0
+            if self._reload or self._restock
+            else min(self.labeller.due, self.scheduler.due, self.enforcer.due, self.drainer.due)
+        )
 
     def refresh(self, now: float) -> None:
         """Bring all that is derived up to date. Call it only once every list is complete."""
+        if self._restock:
+            self._take_stock()
         if self._reload:
             self._reload = False
             self._observe_again()
@@ -89,7 +99,20 @@ class Engine:
         if (known := self.cluster.stores.daemon_sets.keys()) != self._daemon_sets:
             self._daemon_sets, self._reload = set(known), True
 
+    def devices_changed(self) -> None:
+        self._restock = True
+
+    def set_claim(self, key: str, claim: ResourceClaim | None) -> None:
+        old = self.cluster.devices.claims.get(key)
+        self.cluster.devices.set_claim(key, claim)
+        if old and old.status.allocation and not (claim and claim.status.allocation):
+            self.scheduler.backlog.notice(Change.DEVICES)
+        for uid in list(self._claimants.get(key, ())):
+            self.put_pod(self.pods[uid])
+            self.scheduler.claim_changed(uid)
+
     def put_node(self, node: Node) -> None:
+        node = equipped(self.cluster, node)
         before, self.nodes[node.name] = self.nodes.get(node.name), node
         changed = not (before and node.same_as(before))
         if changed:
@@ -106,8 +129,12 @@ class Engine:
         self.scheduler.backlog.notice(Change.NODE)
 
     def put_pod(self, pod: Pod) -> None:
-        if self.pods.get(pod.uid) == pod:
+        if (known := self.pods.get(pod.uid)) == (pod := counted(self.cluster, pod)):
             return
+        if known and known.claims:
+            self._forget_claims(known)
+        for key in pod.claims:
+            self._claimants.setdefault(key, set()).add(pod.uid)
         if not self.pods:  # there is nothing to look at again
             self._basis = self.scheduler.resolver.basis()
         new, self.pods[pod.uid] = pod.uid not in self.pods, pod
@@ -124,7 +151,7 @@ class Engine:
             self.cluster.workload.see(pod, self.nodes[pod.node].partition)
 
     def drop_pod(self, uid: str) -> None:
-        del self.pods[uid]
+        self._forget_claims(self.pods.pop(uid))
         self.revision += 1
         self.scheduler.withdraw(uid)
         self.labeller.deadlines.forget(uid)
@@ -138,6 +165,22 @@ class Engine:
         if allocation := self.cluster.allocations.get(pod.uid):
             self.scheduler.vacancies.wake_holders(allocation.slot)
         self.revision += 1
+
+    def _forget_claims(self, pod: Pod) -> None:
+        for key in set(pod.claims):
+            self._claimants[key].remove(pod.uid)
+            if not self._claimants[key]:
+                del self._claimants[key]
+
+    def _take_stock(self) -> None:
+        stores, self._restock = self.cluster.stores, False
+        self.cluster.devices.stock(Inventory(stores.slices.values(), stores.device_classes))
+        for node in list(self.nodes.values()):
+            if equipped(self.cluster, node) is not node:
+                self.put_node(node)
+        for pod in [task.pod for task in self.scheduler.backlog.tasks.values() if task.pod.claims]:
+            self.put_pod(pod)
+        self.scheduler.backlog.notice(Change.DEVICES)
 
     def _observe_again(self) -> None:
         """What stands in for a decision follows the resources, so that a restart would come to the same."""

@@ -10,7 +10,7 @@ import msgspec
 from heddle.cluster.stores import Store
 from heddle.engine.engine import Engine
 from heddle.framework.reasons import Change
-from heddle.model import groups, resources, storage, workloads
+from heddle.model import devices, groups, resources, storage, workloads
 from heddle.model.node import WireNode, decode_node
 from heddle.model.pod import WirePod, decode_pod
 from heddle.model.resources import Resource
@@ -60,6 +60,24 @@ def namespaces(engine: Engine) -> Source:
     )
 
 
+def claims(engine: Engine) -> list[Source]:
+    """What tells the devices that a pod asks for."""
+    asked = Source(
+        resources.RESOURCE_CLAIMS,
+        decoder(devices.ResourceClaim),
+        lambda claim: engine.set_claim(claim.key, claim),
+        lambda key: engine.set_claim(key, None),
+        engine.cluster.devices.claims,
+        wire=devices.ResourceClaim,
+    )
+    templates = _stored(resources.CLAIM_TEMPLATES, devices.ClaimTemplate, engine.cluster.stores.claim_templates)
+    return [_if_served(asked), _if_served(templates)]
+
+
+def _if_served(source: Source) -> Source:
+    return replace(source, optional=(source.resource,))
+
+
 def surroundings(engine: Engine) -> list[Source]:
     """Everything but the pods."""
     stores, storage_changed = engine.cluster.stores, partial(engine.scheduler.backlog.notice, Change.STORAGE)
@@ -76,6 +94,11 @@ def surroundings(engine: Engine) -> list[Source]:
         *(
             replace(_stored(versions[0], groups.PodGroup, store, group_changed), optional=versions)
             for versions, store in stores.pod_groups.items()
+        ),
+        *claims(engine),
+        _if_served(_stored(resources.RESOURCE_SLICES, devices.Slice, stores.slices, engine.devices_changed)),
+        _if_served(
+            _stored(resources.DEVICE_CLASSES, devices.DeviceClass, stores.device_classes, engine.devices_changed)
         ),
         _stored(resources.DISRUPTION_BUDGETS, workloads.DisruptionBudget, stores.disruption_budgets),
         _stored(resources.CLAIMS, storage.Claim, stores.claims, storage_changed),

@@ -9,6 +9,7 @@ from heddle.api.policy import Policy
 from heddle.cluster.allocation import Allocation
 from heddle.cluster.constraints import satisfied
 from heddle.engine.admission.routing import is_routed
+from heddle.engine.device_counts import counted
 from heddle.engine.engine import Engine
 from heddle.explain.suggestions import Adviser
 from heddle.explain.trial import foreign_task, run, trial
@@ -31,7 +32,7 @@ def fellows(engine: Engine, pod: Pod) -> list[Pod]:
 
 def why(engine: Engine, bodies: list[Json], now: float) -> Json:
     """`bodies` are the pod and then its `fellows`, whole."""
-    pod = decode_pod(msgspec.json.encode(bodies[0]))
+    pod = counted(engine.cluster, decode_pod(msgspec.json.encode(bodies[0])))
     settings = engine.scheduler.resolver.resolve(pod)
     ours = pod.spec.scheduler_name in engine.scheduler.profiles
     answer: Json = {
@@ -163,7 +164,7 @@ def _standing(engine: Engine, allocation: Allocation, settings: Settings, now: f
 
 
 def _waiting(engine: Engine, pod: Pod, bodies: list[Json], ours: bool, now: float) -> Json:
-    unit = [decode_pod(msgspec.json.encode(body)) for body in bodies]
+    unit = [counted(engine.cluster, decode_pod(msgspec.json.encode(body))) for body in bodies]
     # Room is held for some waiting pods. Trying those first brings their holds about again.
     holders = (task for task in engine.scheduler.backlog.tasks.values() if task.pod.nominated or _holds_room(task.pod))
     own = {each.uid for each in unit}

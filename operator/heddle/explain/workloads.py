@@ -7,9 +7,11 @@ import msgspec
 
 from heddle.api.manifests import Document
 from heddle.engine.admission.routing import route
+from heddle.engine.device_counts import counted
 from heddle.engine.engine import Engine
+from heddle.model.devices import ResourceClaim
 from heddle.model.pod import Pod, decode_pod
-from heddle.model.wire import Json, timestamp
+from heddle.model.wire import Json, decoder, timestamp
 
 WORKLOADS = {"Pod": "v1", "Job": "batch/v1", "Deployment": "apps/v1", "ReplicaSet": "apps/v1", "StatefulSet": "apps/v1"}
 MAX_PODS = 150_000
@@ -45,9 +47,9 @@ def apply_patch(body: Json, operations: list[Json]) -> Json:
 
 
 def admitted(engine: Engine, body: Json) -> Pod:
-    pod = decode_pod(msgspec.json.encode(body))
+    pod = counted(engine.cluster, decode_pod(msgspec.json.encode(body)))
     patch = route(pod, "", engine.scheduler.resolver, engine.catalog)
-    return decode_pod(msgspec.json.encode(apply_patch(body, patch))) if patch else pod
+    return counted(engine.cluster, decode_pod(msgspec.json.encode(apply_patch(body, patch)))) if patch else pod
 
 
 def owner_of(document: Document, namespace: str) -> Json:
@@ -91,7 +93,23 @@ def pods_of(engine: Engine, owner: Json, classes: list[Json], now: float) -> lis
     if not 0 <= count <= MAX_PODS:
         raise ValueError(f"it has {count} pods, and the most is {MAX_PODS:,}")
     names = [name] if kind == "Pod" else [f"{name}-{number}" for number in range(count)]
-    return [msgspec.structs.replace(pod, name=each, uid=f"planned {kind} {namespace}/{each}") for each in names]
+    pods = (msgspec.structs.replace(pod, name=each, uid=f"planned {kind} {namespace}/{each}") for each in names)
+    return [_with_claims(engine, each) for each in pods]
+
+
+def _with_claims(engine: Engine, pod: Pod) -> Pod:
+    """Makes its ResourceClaims from their templates, as the controller would."""
+    keys = list(pod.claims)
+    for number, entry in enumerate(pod.spec.resource_claims):
+        if template := engine.cluster.stores.claim_templates.get(
+            f"{pod.namespace}/{entry.resource_claim_template_name}"
+        ):
+            owner = {"kind": "Pod", "name": pod.name, "uid": pod.uid, "controller": True}
+            metadata = {"name": f"{pod.name}-{entry.name}", "namespace": pod.namespace, "ownerReferences": [owner]}
+            claim = decoder(ResourceClaim)(msgspec.json.encode({"metadata": metadata, "spec": template.spec.spec}))
+            engine.set_claim(claim.key, claim)
+            keys[number] = claim.key
+    return msgspec.structs.replace(pod, claims=tuple(keys))
 
 
 def _default(spec: Json, classes: list[Json]) -> None:

@@ -30,6 +30,8 @@ class Cycle:
     waiting: Mapping[str, WaitingPod]
     """The pods that Permit plugins hold, by uid."""
     advice: Advice | None = None
+    imagined: bool = False
+    """Whether it is a simulation of what would fit once the pods taken out have really gone."""
     state: dict[str, Any] = field(default_factory=dict)
     """Plugins' notes, each under the plugin's name."""
     rejections: list[Rejection] = field(default_factory=list)

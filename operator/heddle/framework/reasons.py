@@ -22,6 +22,7 @@ class Change(IntEnum):
     POD_CAME = auto()
     QUOTA = auto()  # a queue that shares a limit with the pod's uses less
     STORAGE = auto()
+    DEVICES = auto()  # a slice or a class, or a claim that gave devices back
     GROUP = auto()  # a PodGroup, or the owner of a gang
 
 
@@ -73,6 +74,10 @@ TOO_MANY_VOLUMES = Reason("at their limit of {} volumes", (*_STORAGE, Change.POD
 VOLUME_OUT_OF_REACH = Reason('that cannot reach the volume of claim "{}"', _STORAGE)
 NO_VOLUME = Reason('with no volume or storage capacity for claim "{}"', (*_STORAGE, Change.POD_LEFT))
 WRONG_ZONE = Reason("outside the zone of its volume", _STORAGE)
+_DEVICES = (Change.NODE, Change.DEVICES, Change.POD_LEFT)
+DEVICES_OUT_OF_REACH = Reason("that cannot reach the devices already allocated to its claim", _DEVICES)
+NO_DEVICES = Reason("without free devices that meet its claims", _DEVICES, preemptible=True)
+DEVICES_UNDECIDED = Reason("where its claims have too many combinations to try", _DEVICES)
 LACKS_ATTRIBUTES = Reason("not satisfying {}")
 OVER_LIMIT = Reason("not satisfying {}", _A_POD_LEAVING, preemptible=True)
 WANTS_COMPANY = Reason("not satisfying {}", _ANY_POD)
@@ -118,7 +123,7 @@ OUTSIDE_DOMAIN = Reason("No node in the same domain as the rest of its gang has 
 NO_PROFILE = Reason('Heddle has no profile "{}".', (), condition="ProfileNotFound")
 CLAIM_NOT_READY = Reason('PersistentVolumeClaim "{}" {}.', (Change.STORAGE,), condition="VolumeNotReady")
 INVALID = Reason("{} is not valid: {}", (), condition="InvalidSetting")
-UNSUPPORTED = Reason("Heddle cannot place pods that use {}.", (), condition="Unsupported")
+RESOURCE_CLAIM_NOT_READY = Reason('ResourceClaim "{}" {}.', (Change.DEVICES,), False, "ResourceClaimNotReady", 10)
 FAILED = Reason("{}", (), condition=SCHEDULER_ERROR)
 
 

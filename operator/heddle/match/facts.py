@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from heddle.model import names
 from heddle.model.decision import Decision
 from heddle.model.pod import Pod
 from heddle.model.wire import NO_LABELS, Labels
@@ -58,7 +59,8 @@ class PodFacts(msgspec.Struct, gc=False, eq=False):
         if key.startswith(NAMESPACE_LABEL):
             return self.namespaces.get(pod.namespace, NO_LABELS).get(key.removeprefix(NAMESPACE_LABEL))
         if key.startswith(REQUESTS):
-            return _flag(pod.requests.get(key.removeprefix(REQUESTS)) > 0)
+            name = key.removeprefix(REQUESTS)
+            return _flag(pod.requests.get(name) + pod.requests.get(names.DEVICES + name) > 0)
         raise KeyError(key)
 
 

@@ -36,7 +36,10 @@ CONTROL_PLANE_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kuber
 # Pods that create or lead the rest of their application.
 DRIVER_LABELS = (("spark-role", "driver"), ("ray.io/node-type", "head"))
 
+# Devices from ResourceClaims count as a resource with this prefix and their DeviceClass's name.
+DEVICES = "deviceclass.resource.kubernetes.io/"
 GPUS = (
+    *(f"{DEVICES}gpu.{vendor}.com" for vendor in ("nvidia", "amd", "intel")),
     "nvidia.com/gpu",
     "amd.com/gpu",
     "gpu.intel.com/i915",

@@ -8,6 +8,7 @@ import msgspec
 
 from heddle.model import names
 from heddle.model.affinity import Affinity, SpreadConstraint
+from heddle.model.devices import PodClaim
 from heddle.model.requests import Container, ContainerStatus, Port, Requests, Resources, pod_requests
 from heddle.model.storage import Volume
 from heddle.model.taints import Toleration
@@ -53,7 +54,7 @@ class Spec(Record, frozen=True, cache_hash=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
     active_deadline_seconds: int | None = None
     scheduling_group: _SchedulingGroup | None = None  # from Kubernetes 1.36
     workload_ref: _WorkloadRef | None = None  # in Kubernetes 1.35
@@ -85,6 +86,7 @@ class Pod(Record, frozen=True):
     started_at: float
     nominated: str
     unscheduled: Condition | None
+    claims: tuple[str, ...] = ()  # the key of each of `spec.resource_claims`; empty for one that is not needed
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -133,6 +135,7 @@ class _WireSpec(Spec, frozen=True):
 class _WireStatus(Record, frozen=True):
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
     start_time: datetime | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -161,6 +164,13 @@ def _annotations(meta: Meta, bound: bool) -> Labels:
     if not bound:
         return Labels(meta.annotations.items())
     return shared_labels(tuple(pair for pair in meta.annotations.items() if pair[0].startswith(_KEPT_ANNOTATIONS)))
+
+
+def _claims(wire: WirePod) -> tuple[str, ...]:
+    """A claim that is yet to be made from its template has a name that none can have."""
+    made = {each.name: each.resource_claim_name for each in wire.status.resource_claim_statuses}
+    named = (each.resource_claim_name or made.get(each.name, f":{each.name}") for each in wire.spec.resource_claims)
+    return tuple(name and f"{wire.metadata.namespace}/{name}" for name in named)
 
 
 def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
@@ -196,4 +206,5 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
         started_at=seconds(status.start_time),
         nominated=status.nominated_node_name,
         unscheduled=None if bound else scheduled,
+        claims=_claims(wire) if spec.resource_claims else (),
     )

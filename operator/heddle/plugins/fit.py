@@ -9,6 +9,7 @@ from pydantic import Field
 from heddle.api.schema import Model, Rule
 from heddle.cluster.arrays import Rows
 from heddle.framework import MAX_SCORE, Cycle, Plugin, Rejections, Scores, Slots, reasons
+from heddle.model import names
 from heddle.model.requests import SCORED, Requests
 from heddle.model.wire import Json
 
@@ -85,7 +86,9 @@ class NodeResourcesFit(Plugin):
     def filter(self, cycle: Cycle) -> Rejections:
         free = cycle.cluster.resources.free
         for resource, amount in cycle.pod.requests.amounts:
-            if not (self._ignores and self._ignored(resource)):
+            if not (
+                (cycle.pod.claims and resource.startswith(names.DEVICES)) or (self._ignores and self._ignored(resource))
+            ):
                 yield reasons.shortage(resource), free(resource) < amount
 
     def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:

@@ -7,7 +7,7 @@ from heddle.model.wire import Json
 from heddle.plugins.balanced import NodeResourcesBalancedAllocation
 from heddle.plugins.binder import DefaultBinder
 from heddle.plugins.constraints import Placement, PlacementPreference
-from heddle.plugins.devices import DynamicResources
+from heddle.plugins.devices.claims import DynamicResources
 from heddle.plugins.extenders import Extenders
 from heddle.plugins.fit import NodeResourcesFit
 from heddle.plugins.gates import SchedulingGates

@@ -31,7 +31,7 @@ def place_batch(
     for task in sorted(tasks, key=lambda task: task not in lifted):
         if task.pod.uid in placer.reserved:
             continue
-        kind = (task.shape, task.pod.volumes)
+        kind = (task.shape, task.pod.volumes, task.pod.claims)
         if kind in hopeless:
             task.verdict = hopeless[kind]
         else:

@@ -7,7 +7,7 @@ from heddle.framework import reasons
 from heddle.framework.cycle import Cycle
 from heddle.framework.quota import over_quota
 from heddle.framework.reasons import Reason
-from heddle.model import quantity
+from heddle.model import names, quantity
 from heddle.model.decision import Decision
 from heddle.scheduler.lots import Task, demands
 
@@ -39,7 +39,7 @@ def short_of(cycle: Cycle, needed: dict[str, int]) -> Reason | None:
             for resource, promised in group.resources.items():
                 free[resource] -= max(promised - sum(each.pod.requests.get(resource) for each in members), 0)
     for resource, amount in needed.items():
-        if free[resource] < amount:
+        if free[resource] < amount and not resource.startswith(names.DEVICES):  # those may be on the network
             shown = (quantity.show(resource, max(each, 0)) for each in (amount, free[resource]))
             return reasons.NO_ROOM_FOR_GROUP.of(decision.gang, resource, *shown)
     return None

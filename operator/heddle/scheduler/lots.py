@@ -55,7 +55,7 @@ class Task:
         pod, own = self.pod, None
         if self.alone or any(volume.ephemeral for volume in pod.volumes):
             own = (pod.uid, frozenset(pair for pair in pod.annotations.items() if pair[0] != names.DECISION))
-        return self.shape, pod.labels, pod.namespace, pod.volumes, own
+        return self.shape, pod.labels, pod.namespace, pod.volumes, pod.claims, own
 
 
 @dataclass(slots=True, eq=False)

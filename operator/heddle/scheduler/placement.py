@@ -54,7 +54,7 @@ class Placer:
 
     def imagine(self, task: Task, now: float) -> Cycle:
         """A cycle for a cluster that is not as the extenders saw it."""
-        return Cycle(self.cluster, task.pod, task.settings, task.decision, now, self.waiting)
+        return Cycle(self.cluster, task.pod, task.settings, task.decision, now, self.waiting, imagined=True)
 
     def feasible(self, task: Task, cycle: Cycle) -> Mask | Verdict:
         if reason := task.profile.refusal(cycle):

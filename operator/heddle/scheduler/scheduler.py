@@ -155,11 +155,25 @@ class Scheduler:
         if self.current(placement):
             self._back_off(placement.task, reason, now)
 
+    def claim_changed(self, uid: str) -> None:
+        """A pod that is backing off must not be woken by the echo of its own writes."""
+        task = self.backlog.tasks.get(uid)
+        if task and task.failures and task.shown and task.shown.condition == reasons.SCHEDULER_ERROR:
+            self._release_devices(task.pod)
+        else:
+            self.backlog.wake_pod(uid)
+
+    def _release_devices(self, pod: Pod) -> None:
+        if pod.claims:
+            self.placer.errands += self.cluster.devices.releases(pod)
+
     def _needs_advice(self, pod: Pod) -> bool:
         return any(extender.wants(pod.requests) for extender in self.cluster.config.extenders)
 
     def _attempt(self, lot: Lot, now: float) -> None:
         tasks = lot.members
+        for task in tasks:
+            self._release_devices(task.pod)
         lifted = self.preemption.lift(tasks)
         try:
             placements, verdict, together = self._permitted(self._place(lot, tasks, lifted, now))
@@ -224,5 +238,6 @@ class Scheduler:
         delay = min(config.pod_initial_backoff_seconds * 2 ** min(failed.failures, 16), config.pod_max_backoff_seconds)
         self.withdraw(task.pod.uid)
         self.backlog.remove(task.pod.uid)
+        self._release_devices(task.pod)
         lot = self.backlog.add(task, task.unit or task.pod.uid)
         self.backlog.park(lot, refusal(reason._replace(retry_after=delay)), now)

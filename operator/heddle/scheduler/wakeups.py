@@ -34,6 +34,8 @@ class Vacancies:
         self._slots, self._queues = set(), set()
 
         def may_fit(task: Task) -> bool:
+            if task.pod.claims:
+                return True  # its requests may count more devices than it needs
             if cluster.usage.holds and task.pod.spec.active_deadline_seconds:
                 return True  # it may fill in on held room
             # A resource that no node has may be one that the profile ignores.

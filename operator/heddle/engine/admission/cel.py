@@ -41,7 +41,10 @@ def cel(expr: Expr) -> str:
         case Has(key) if key.startswith(REQUESTS):
             asks = f".?resources.?requests[?{json.dumps(key.removeprefix(REQUESTS))}].hasValue()"
             containers = "(object.spec.containers + object.spec.?initContainers.orValue([]))"
-            return f"({containers}.exists(c, c{asks}) || object.spec{asks})"
+            # The API server cannot see a claim's DeviceClass, whose name has no slash. The webhook can.
+            name = key.removeprefix(REQUESTS).removeprefix(names.DEVICES)
+            claims = "" if "/" in name else " || has(object.spec.resourceClaims)"
+            return f"({containers}.exists(c, c{asks}) || object.spec{asks}{claims})"
         case Has(key):
             return f"{_optional(key)}.hasValue()"
     raise TypeError(expr)
@@ -58,5 +61,5 @@ def _optional(key: str) -> str:
     return next(f"{where}[?{json.dumps(key.removeprefix(prefix))}]" for prefix, where in maps if key.startswith(prefix))
 
 
-_ASKS_FOR_GPUS = f"({cel(any_of(*(Has(REQUESTS + gpu) for gpu in names.GPUS)))} || has(object.spec.resourceClaims))"
+_ASKS_FOR_GPUS = cel(any_of(*(Has(REQUESTS + gpu) for gpu in names.GPUS)))  # or has any claim
 NODE_AGENT = f"({FROM_DAEMON_SET} && !{_ASKS_FOR_GPUS})"

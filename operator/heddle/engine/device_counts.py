@@ -1,0 +1,59 @@
+"""Adds devices to nodes' capacity and pods' requests, under their class, so that every account counts them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from heddle.cluster.state import Cluster
+from heddle.model import names
+from heddle.model.devices import Allotment, Wanted
+from heddle.model.node import Node
+from heddle.model.pod import Pod
+from heddle.model.wire import shared
+
+Amounts = tuple[tuple[str, int], ...]
+
+
+def _with(amounts: Amounts, devices: Mapping[str, int]) -> Amounts:
+    return tuple(sorted(devices.items())) + tuple(pair for pair in amounts if not pair[0].startswith(names.DEVICES))
+
+
+def equipped(cluster: Cluster, node: Node) -> Node:
+    allocatable = _with(node.allocatable, cluster.devices.inventory.capacity.get(node.name, {}))
+    return node if allocatable == node.allocatable else replace(node, allocatable=shared(allocatable))
+
+
+def counted(cluster: Cluster, pod: Pod) -> Pod:
+    if not pod.spec.resource_claims:
+        return pod
+    devices = sum((_count(cluster, *each) for each in _paid_for(cluster, pod)), Counter[str]())
+    return replace(pod, requests=shared(replace(pod.requests, amounts=_with(pod.requests.amounts, devices))))
+
+
+def _paid_for(cluster: Cluster, pod: Pod) -> Iterator[tuple[Wanted, Allotment | None]]:
+    """A shared claim counts for the first pod that it is reserved for. One not made yet counts as its template."""
+    claims = cluster.devices.claims
+    for claim in filter(None, map(claims.get, dict.fromkeys(pod.claims))):
+        if claim.consumers[:1] in ([], [pod.uid]):
+            yield claim.spec.devices, claim.status.allocation
+    for entry, key in zip(pod.spec.resource_claims, pod.claims, strict=True):
+        template = cluster.stores.claim_templates.get(f"{pod.namespace}/{entry.resource_claim_template_name}")
+        if template and key not in claims:
+            yield template.spec.spec.devices, None
+
+
+def _count(cluster: Cluster, wanted: Wanted, allotment: Allotment | None) -> Counter[str]:
+    """Until a claim is allocated it counts as the most that it could get, so that no maximum is passed."""
+    given = Counter(each.request for each in allotment.devices.results) if allotment else None
+    total = Counter[str]()
+    for request in wanted.requests:
+        most = Counter[str]()
+        for name, option in request.options:
+            asked = option.count
+            if option.takes_all:
+                asked = max(cluster.devices.inventory.largest[option.device_class_name], 1)
+            if not option.admin_access:
+                most |= Counter({names.DEVICES + option.device_class_name: asked if given is None else given[name]})
+        total += most
+    return total

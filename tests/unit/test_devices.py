@@ -1,0 +1,51 @@
+import pytest
+
+from heddle.sandbox.nodes import DRIVER, gpu_class, gpu_slice
+from tests.builders import at_least, claiming, devices, first_available, node, pod, resource_claim
+from tests.unit.world import World
+
+OF_IT = f'device.attributes["{DRIVER}"]'
+
+
+def world_with(*requests, offered=None, **wanted):
+    claim = resource_claim("c", *requests, **wanted)
+    return World(node("n"), gpu_class(), offered or gpu_slice("n", 6), claim, pod("p", resourceClaims=claiming("c")))
+
+
+@pytest.mark.parametrize(
+    ("requests", "alike", "fits"),
+    [
+        ([devices(6)], None, True),
+        ([devices(7)], None, False),
+        ([devices("All")], None, True),
+        ([devices(4)], "interconnect", True),
+        ([devices(5)], "interconnect", False),
+        ([devices(1)], "absent", False),
+        ([devices(1, at_least("81Gi"))], None, False),
+        ([first_available(devices(7), devices(2))], None, True),
+        ([devices(2, name="any"), devices(4, f"{OF_IT}.interconnect == 0", name="first")], None, True),
+        ([devices(3, name="any"), devices(4, f"{OF_IT}.interconnect == 0", name="first")], None, False),
+    ],
+)
+def test_what_six_devices_can_meet(requests, alike, fits):
+    assert bool(world_with(*requests, alike=alike).node_of("p")) == fits
+
+
+@pytest.mark.parametrize("selector", [f"{OF_IT}.absent == 1", "cel.bind(a, 1, a == 1)", "1 +", '"text"', "unknown(1)"])
+def test_a_selector_that_cannot_be_evaluated_is_not_guessed_at(selector):
+    assert selector in world_with(devices(1, selector)).verdict("p").message
+
+
+def test_all_waits_for_the_rest_of_a_pool():
+    first = gpu_slice("n", 2)
+    first["spec"]["pool"]["resourceSliceCount"] = 2
+    world = world_with(devices("All"), offered=first)
+    assert not world.node_of("p")
+    second = first | {"metadata": {"name": "more"}, "spec": first["spec"] | {"devices": [{"name": "last"}]}}
+    assert world.add(second).node_of("p")
+
+
+def test_a_pod_starts_when_its_claim_arrives():
+    world = World(node("n"), gpu_class(), gpu_slice("n", 1), pod("p", resourceClaims=claiming("c")))
+    assert world.verdict("p").condition == "ResourceClaimNotReady"
+    assert world.add(resource_claim("c", devices())).node_of("p")
