@@ -61,13 +61,12 @@ class DeviceGenerator(random.Random):
         return body
 
     def _request(self, name):
-        def one():
-            selectors = self.sample(SELECTORS, self.choice([0, 0, 1]))
-            return devices(
-                self.choice([1, 1, 2, 3, "All"]), *selectors, name=name, of=self.choice([DRIVER, DRIVER, "large"])
-            )
+        def one(*more_counts):
+            selectors, of = self.sample(SELECTORS, self.choice([0, 0, 1])), self.choice([DRIVER, DRIVER, "large"])
+            return devices(self.choice([1, 1, 2, 3, *more_counts]), *selectors, name=name, of=of)
 
-        return first_available(one(), one(), name=name) if self.random() < 0.25 else one()
+        # For `All` as a later option, kube-scheduler 1.34.3 can give out fewer than all.
+        return first_available(one(), one(), name=name) if self.random() < 0.25 else one("All")
 
     def _claim(self, name):
         requests = map(self._request, self.choice(["a", "a", "ab"]))

@@ -49,3 +49,8 @@ def test_a_pod_starts_when_its_claim_arrives():
     world = World(node("n"), gpu_class(), gpu_slice("n", 1), pod("p", resourceClaims=claiming("c")))
     assert world.verdict("p").condition == "ResourceClaimNotReady"
     assert world.add(resource_claim("c", devices())).node_of("p")
+
+
+def test_a_selector_that_would_stall_the_operator_is_refused():
+    loops = "".join(f"[1, 2, 3, 4, 5, 6, 7, 8, 9].all(v{number}, " for number in range(6))
+    assert "too costly" in world_with(devices(1, loops + "true" + ")" * 6)).verdict("p").message

@@ -23,6 +23,7 @@ from heddle.model.wire import Json
 log = structlog.get_logger()
 
 RELIST_EVERY = 30.0
+_KOPF_WAITS_AT_MOST = 10  # seconds
 _GATHER = 0.05  # `kubectl apply` sends its objects in a quick run
 
 
@@ -52,10 +53,18 @@ class Declarations:
             dict(zip(KINDS, await asyncio.gather(*(read_kind(self._client, kind) for kind in KINDS)), strict=True))
         )
 
-    async def run(self) -> None:
+    async def run(self, busy: Callable[[], bool] = lambda: False) -> None:
+        """Starting Kopf takes a second of CPU, so while the operator is `busy` with a backlog, lists stand in."""
         stop = threading.Event()
         # Kopf cancels every task on its loop when it exits, and takes over signals on the main thread.
-        threading.Thread(target=self._kopf, args=(asyncio.get_running_loop(), stop), name="kopf", daemon=True).start()
+        kopf = threading.Thread(target=self._kopf, args=(asyncio.get_running_loop(), stop), name="kopf", daemon=True)
+        for tick in range(1, _KOPF_WAITS_AT_MOST * 10):
+            if not busy():
+                break
+            await asyncio.sleep(0.1)
+            if not tick % 20:
+                await self._list(set(KINDS))
+        kopf.start()
         pause, relist_at = 6.0, time.monotonic() + 2  # short at first, to cover deletions before Kopf is watching
         try:
             while True:
@@ -65,15 +74,20 @@ class Declarations:
                     self._changed.update(KINDS)
                     relist_at, pause = time.monotonic() + pause, min(3 * pause, RELIST_EVERY)
                 kinds, self._changed = self._changed, set()
-                try:
-                    self._deliver({kind: await read_kind(self._client, kind) for kind in kinds})
-                    self.broken = False
-                except (ApiError, NotInstalledError) as error:
-                    log.warning("cannot list Heddle's resources", error=str(error))
-                    self.broken, relist_at, pause = True, time.monotonic() + 1, 1
-                    self._changed |= kinds
+                await self._list(kinds)
+                if self.broken:
+                    relist_at, pause = time.monotonic() + 1, 1
         finally:
             stop.set()
+
+    async def _list(self, kinds: set[Kind]) -> None:
+        try:
+            self._deliver({kind: await read_kind(self._client, kind) for kind in kinds})
+            self.broken = False
+        except (ApiError, NotInstalledError) as error:
+            log.warning("cannot list Heddle's resources", error=str(error))
+            self.broken = True
+            self._changed |= kinds
 
     def _deliver(self, lists: dict[Kind, list[Json]]) -> None:
         for kind, bodies in lists.items():

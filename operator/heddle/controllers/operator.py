@@ -95,7 +95,7 @@ class Operator:
         """Returns when every list is complete. Nothing may be decided or written before."""
         self._health.watches = self._watches
         await follow(self._watches, loops)
-        loops.create_task(self._declarations.run())
+        loops.create_task(self._declarations.run(self._busy))
         gc.freeze()
         self._health.ready = True
 
@@ -161,6 +161,10 @@ class Operator:
         if self._engine.declare(kind, bodies):
             self._bell.ring()
             self._registrar.bell.ring()
+
+    def _busy(self) -> bool:
+        scheduler = self._engine.scheduler
+        return bool(scheduler.in_flight) or scheduler.due <= time.time()
 
     def _stale(self) -> bool:
         return self._declarations.broken or any(watch.broken for watch in self._watches)

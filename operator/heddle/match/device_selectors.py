@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import celpy
@@ -18,6 +18,9 @@ from heddle.model.devices import Attribute, Capacity, Device
 _STRING = r"""["'][^"'\\]*["']"""
 # A read of one named attribute or capacity, or of the driver.
 _READ = re.compile(rf"device\.(?:driver\b|(?:attributes|capacity)\[{_STRING}\](?:\.(\w+)\b(?!\s*\()|\[({_STRING})\]))")
+_LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter|reduce|min)\s*\(")
+# Characters of one expression that are evaluated in all. That is a few seconds; a longer stall would cost the Lease.
+MAX_WORK = 500_000
 _VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:-([\w.-]+))?(?:\+[\w.-]+)?")
 
 
@@ -94,7 +97,10 @@ class DeviceSelector:
         self._expression = expression
         names = {dotted or quoted[1:-1] for dotted, quoted in _READ.findall(expression)}
         self._reads = None if "device" in _READ.sub("", expression) else names
-        self._verdict = lru_cache(maxsize=65536)(self._evaluate)
+        self._verdict = cache(self._evaluate)
+        self._most = MAX_WORK // (
+            len(expression) * max(expression.count(","), 8) ** len(_LOOP.findall(expression)) or 1
+        )
         try:
             environment = celpy.Environment()
             self._program = environment.program(environment.compile(expression), _FUNCTIONS)
@@ -109,6 +115,10 @@ class DeviceSelector:
         return tuple([pair for pair in entries.items() if reads is None or pair[0].rpartition("/")[2] in reads])
 
     def _evaluate(self, driver: str, attributes: Any, capacity: Any) -> bool:
+        if self._verdict.cache_info().currsize >= self._most:
+            raise SelectorError(
+                f"the selector {self._expression} is too costly for more than {self._most} kinds of device"
+            )
         try:
             fields = {
                 "driver": celtypes.StringType(driver),
