@@ -1,7 +1,7 @@
 import pytest
 
 from heddle.sandbox.nodes import DRIVER, gpu_class, gpu_slice
-from tests.builders import at_least, claiming, devices, first_available, node, pod, resource_claim
+from tests.builders import at_least, claiming, devices, first_available, node, partition, pod, policy, resource_claim
 from tests.unit.world import World
 
 OF_IT = f'device.attributes["{DRIVER}"]'
@@ -54,3 +54,14 @@ def test_a_pod_starts_when_its_claim_arrives():
 def test_a_selector_that_would_stall_the_operator_is_refused():
     loops = "".join(f"[1, 2, 3, 4, 5, 6, 7, 8, 9].all(v{number}, " for number in range(6))
     assert "too costly" in world_with(devices(1, loops + "true" + ")" * 6)).verdict("p").message
+
+
+def test_a_policy_selects_by_class_a_pod_that_only_shares_a_claim():
+    result = {"request": "gpu", "driver": DRIVER, "pool": "n", "device": "gpu-0"}
+    status = {
+        "allocation": {"devices": {"results": [result]}},
+        "reservedFor": [{"resource": "pods", "name": "a", "uid": "a"}],
+    }
+    world = World(node("n", {"pool": "gpu"}), partition("gpu"), policy("gpus", requestsAnyOf=[DRIVER], partition="gpu"))
+    world.add(gpu_class(), gpu_slice("n", 1), resource_claim("c", devices()) | {"status": status})
+    assert world.add(pod("p", resourceClaims=claiming("c"))).node_of("p") == "n"

@@ -27,20 +27,24 @@ def equipped(cluster: Cluster, node: Node) -> Node:
 def counted(cluster: Cluster, pod: Pod) -> Pod:
     if not pod.spec.resource_claims:
         return pod
-    devices = sum((_count(cluster, *each) for each in _paid_for(cluster, pod)), Counter[str]())
-    return replace(pod, requests=shared(replace(pod.requests, amounts=_with(pod.requests.amounts, devices))))
+    devices, classes = Counter[str](), set[str]()
+    for wanted, allotment, pays in _asked_for(cluster, pod):
+        classes.update(option.device_class_name for request in wanted.requests for _, option in request.options)
+        if pays:
+            devices += _count(cluster, wanted, allotment)
+    requests = replace(pod.requests, amounts=_with(pod.requests.amounts, devices))
+    return replace(pod, requests=shared(requests), device_classes=shared(frozenset(classes)))
 
 
-def _paid_for(cluster: Cluster, pod: Pod) -> Iterator[tuple[Wanted, Allotment | None]]:
-    """A shared claim counts for the first pod that it is reserved for. One not made yet counts as its template."""
+def _asked_for(cluster: Cluster, pod: Pod) -> Iterator[tuple[Wanted, Allotment | None, bool]]:
+    """A shared claim is paid for by the first pod that it is reserved for. One not made yet counts as its template."""
     claims = cluster.devices.claims
     for claim in filter(None, map(claims.get, dict.fromkeys(pod.claims))):
-        if claim.consumers[:1] in ([], [pod.uid]):
-            yield claim.spec.devices, claim.status.allocation
+        yield claim.spec.devices, claim.status.allocation, claim.consumers[:1] in ([], [pod.uid])
     for entry, key in zip(pod.spec.resource_claims, pod.claims, strict=True):
         template = cluster.stores.claim_templates.get(f"{pod.namespace}/{entry.resource_claim_template_name}")
         if template and key not in claims:
-            yield template.spec.spec.devices, None
+            yield template.spec.spec.devices, None, True
 
 
 def _count(cluster: Cluster, wanted: Wanted, allotment: Allotment | None) -> Counter[str]:

@@ -184,13 +184,11 @@ class Engine:
 
     def _observe_again(self) -> None:
         """What stands in for a decision follows the resources, so that a restart would come to the same."""
-        basis = self.scheduler.resolver.basis()
-        if basis != self._basis:
-            self._basis = basis
-            for allocation in list(self.cluster.allocations.values()):
-                pod = allocation.pod
-                if pod.node and self._decision(pod) != allocation.decision:
-                    self._put_bound(pod)
+        before, self._basis = self._basis, self.scheduler.resolver.basis()
+        if changed := {name for name, basis in self._basis.items() if before.get(name) != basis}:
+            for allocation in [each for each in self.cluster.allocations.values() if each.pod.namespace in changed]:
+                if allocation.pod.node and self._decision(allocation.pod) != allocation.decision:
+                    self._put_bound(allocation.pod)
 
     def _decision(self, pod: Pod) -> Decision:
         stored = decode_decision(pod.annotations[names.DECISION]) if names.DECISION in pod.annotations else None

@@ -37,6 +37,7 @@ class Adviser:
         """`fellows` are the other waiting pods of its gang, and `rivals` the waiting pods that may hold room."""
         self._engine, self._body, self._fellows, self._rivals, self._now = engine, body, fellows, rivals, now
         self._pod = decode_pod(msgspec.json.encode(body))
+        self._asked = {resource: amount for resource, amount in self._pod.requests.amounts if resource != "pods"}
 
     def suggestions(self) -> list[Json]:
         changes = [*self._smaller(), *self._relaxed(), *self._elsewhere()]
@@ -100,10 +101,10 @@ class Adviser:
 
     def _smaller(self) -> Iterator[Change]:
         """For each resource, the most that would do."""
-        for resource, asked in self._pod.requests.amounts:
+        for resource, asked in self._asked.items():
             step = _step(resource)
             low, high = 1, -(-asked // step)
-            if resource != "pods" and high > 1 and self._lands(self._resized(resource, step).patch):
+            if high > 1 and self._lands(self._resized(resource, step).patch):
                 while high - low > 1:
                     middle = (low + high) // 2
                     low, high = (
@@ -123,7 +124,7 @@ class Adviser:
     def _to_fit_nearest(self) -> Iterator[Change]:
         """Cuts every request to what the roomiest nodes have left."""
         resources, nodes = self._engine.cluster.resources, self._engine.cluster.nodes
-        asked = {resource: amount for resource, amount in self._pod.requests.amounts if resource != "pods"}
+        asked = self._asked
         if not (asked and nodes.size):
             return
         room = np.min([resources.free(resource) / amount for resource, amount in asked.items()], axis=0)

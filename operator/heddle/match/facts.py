@@ -60,7 +60,7 @@ class PodFacts(msgspec.Struct, gc=False, eq=False):
             return self.namespaces.get(pod.namespace, NO_LABELS).get(key.removeprefix(NAMESPACE_LABEL))
         if key.startswith(REQUESTS):
             name = key.removeprefix(REQUESTS)
-            return _flag(pod.requests.get(name) + pod.requests.get(names.DEVICES + name) > 0)
+            return _flag(pod.requests.get(name) > 0 or name.removeprefix(names.DEVICES) in pod.device_classes)
         raise KeyError(key)
 
 

@@ -86,6 +86,7 @@ class Pod(Record, frozen=True):
     started_at: float
     nominated: str
     unscheduled: Condition | None
+    device_classes: frozenset[str] = frozenset()  # those that its claims name, once the engine has seen them
     claims: tuple[str, ...] = ()  # the key of each of `spec.resource_claims`; empty for one that is not needed
 
     def __str__(self) -> str:

@@ -116,17 +116,10 @@ class Resolver:
         decision, gang = _decide(pod, self._matching(self._naming, pod), "", self._queue(pod, None))
         return shared(replace(decision, gang_size=gang.size or 2) if gang else decision)  # to be evicted whole
 
-    def basis(self) -> object:
-        """While this stays equal, so does all that `observe` says."""
-        naming = [
-            policy for policy in self._catalog.policies.valid.values() if policy.app or policy.tags or policy.gang
-        ]
-        serving = {name: self._serving(name) for name in self._namespaces}
-        return (
-            naming,
-            naming and dict(self._namespaces),
-            {name: queue for name, queue in serving.items() if queue != names.DEFAULT},
-        )
+    def basis(self) -> dict[str, object]:
+        """By namespace: while this stays equal, so does all that `observe` says of its pods."""
+        naming = tuple(each for each in self._catalog.policies.valid.values() if each.app or each.tags or each.gang)
+        return {name: (naming, naming and labels, self._serving(name)) for name, labels in self._namespaces.items()}
 
     def _serving(self, namespace: str) -> str:
         return (
