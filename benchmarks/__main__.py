@@ -1,6 +1,7 @@
 """make bench"""
 
 from dataclasses import astuple
+from pathlib import Path
 from statistics import median
 
 import click
@@ -8,6 +9,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+from benchmarks.chart import bars
 from benchmarks.race import Result, prepared, race
 from benchmarks.workloads import WORKLOADS
 from heddle.sandbox import binaries
@@ -25,7 +27,9 @@ def measure(folder, workload, schedulers, runs, progress):
             for scheduler in schedulers:
                 progress.reset(bar, description=f"{workload.name}: {scheduler}, run {run + 1}", total=workload.pods)
                 result = race(folder, data, workload, scheduler, lambda done: progress.update(bar, completed=done))
-                progress.console.print(f"{workload.name}: {scheduler}: {result.rate:.0f} pods/s")
+                progress.console.print(
+                    f"{workload.name}: {scheduler}: {result.rate:.0f} pods/s, first at {result.first_bind:.1f} s"
+                )
                 results[scheduler].append(astuple(result))
     progress.remove_task(bar)
     return {scheduler: Result(*map(median, zip(*rows, strict=True))) for scheduler, rows in results.items()}
@@ -35,18 +39,21 @@ def measure(folder, workload, schedulers, runs, progress):
 @click.argument("names", nargs=-1, type=click.Choice(list(BY_NAME)))
 @click.option("--runs", default=3, show_default=True, help="Runs of each scheduler; the table shows medians.")
 @click.option("--heddle-only", is_flag=True, help="Leave kube-scheduler out.")
-def main(names, runs, heddle_only):
+@click.option("--chart", type=click.Path(path_type=Path), help="Also draw the rates into this SVG file.")
+def main(names, runs, heddle_only, chart):
     """Race Heddle against kube-scheduler on these workloads, or on all. Run nothing else meanwhile."""
     console, folder = Console(width=130), binaries.find()
     table = Table(
         "Workload", "Pods/s", "Ratio", "First bind, s", "Peak MB", "CPU ms/pod", title="Heddle / kube-scheduler"
     )
     with Progress(console=console, refresh_per_second=1) as progress:
-        plain = None
+        plain, rates = None, {}
         for workload in [BY_NAME[name] for name in names] or WORKLOADS:
             schedulers = SCHEDULERS if workload.rival and not heddle_only else SCHEDULERS[:1]
             ours, *theirs = results = measure(folder, workload, schedulers, runs, progress).values()
             plain = ours if workload.name == "plain" else plain
+            if theirs:
+                rates[workload.name] = {"Heddle": ours.rate, "kube-scheduler": theirs[0].rate}
             ratio = (
                 f"{ours.rate / theirs[0].rate:.1f}x"
                 if theirs
@@ -60,6 +67,8 @@ def main(names, runs, heddle_only):
             )
             table.add_row(workload.name, rate, ratio, *rest)
     console.print(table)
+    if chart:
+        chart.write_text(bars("Pods bound per second", rates))
 
 
 main()

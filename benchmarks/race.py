@@ -107,6 +107,17 @@ def audited(plane, count, progress=lambda done: None):
     return [json.loads(entry) for entry in entries[:count]]
 
 
+def last_event(plane, count):
+    """When there were this many, to the second."""
+    deadline = time.time() + PATIENCE
+    while time.time() < deadline:
+        page = json.loads(plane.kubectl("get", "--raw", "/api/v1/namespaces/default/events?limit=1"))
+        if page["metadata"].get("remainingItemCount", 0) + 1 >= count:
+            return time.time()
+        time.sleep(1)
+    raise TimeoutError("some Events were never written")
+
+
 def moment(entry):
     return datetime.fromisoformat(entry["stageTimestamp"]).timestamp()
 
@@ -120,6 +131,9 @@ def race(binaries, data, workload, scheduler, progress):
         cpu_before = 0 if workload.from_start else cpu_seconds(child)
         times = sorted(map(moment, audited(plane, workload.pods, progress)))
         cpu = cpu_seconds(child) - cpu_before
+        if workload.awaits_events and scheduler == "heddle":
+            delay = last_event(plane, workload.pods) - times[-1]
+            print(f"{workload.name}: the last Event came {delay:.0f} s after the last binding")
         return Result(
             (len(times) - 1) / (times[-1] - (started if workload.from_start else times[0])),
             times[0] - started,

@@ -39,6 +39,7 @@ class Workload:
     node: Callable[[int], dict] = lambda number: gpu_node(number)
     from_start: bool = False
     """Time it from the scheduler's start, since much of the work can come before the first binding."""
+    awaits_events: bool = False
     rival: bool = True
     """Whether kube-scheduler has the feature. If not, the ratio is to Heddle's own rate on `plain`."""
 
@@ -148,7 +149,7 @@ def slices_and_claims(nodes):
 
 
 WORKLOADS = [
-    Workload("small", 500, 3000, gpu_pod),
+    Workload("small", 500, 3000, gpu_pod, awaits_events=True),
     Workload("plain", 5000, 5000, gpu_pod),
     Workload("anti-affinity", 5000, 5000, anti_affinity),
     Workload("affinity", 5000, 5000, affinity),

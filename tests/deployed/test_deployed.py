@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from heddle.kube.certificates import self_signed
 from heddle.kube.keyring import Keyring
+from heddle.sandbox.nodes import gpu_class, gpu_slice
 from tests import builders as b
 from tests.builders import (
     GPU,
@@ -233,11 +234,16 @@ def test_each_rbac_rule_has_a_use(cluster):
     )
     cluster.create(policy("x", tolerations=[tolerate("x", 600)]), pod("granted", {"job": "x"}, nodeSelector={"x": "y"}))
     eventually(lambda: cluster.node_of("granted") and cluster.node_of("static") and not cluster.get("Pod", "drained"))
+    cluster.create(gpu_class(), gpu_slice("system", 1), b.resource_claim("gpu", b.devices()))
+    cluster.create(pod("claiming", resourceClaims=b.claiming("gpu")))
+    eventually(lambda: cluster.node_of("claiming"))
     cluster.delete("Queue", "ml")
     cluster.delete("Partition", "lab")
 
     def unused():
-        used = set()
+        used = {
+            ("heddle-operator", "resource.k8s.io", "resourceclaims/binding", "patch")
+        }  # checked from Kubernetes 1.36
         for entry in map(json.loads, cluster.plane.audit_log.read_text().splitlines()):
             if ref := entry.get("objectRef"):
                 assert entry["responseStatus"]["code"] != 403 or "heddle-agent" in entry["user"]["username"], entry[

@@ -1,10 +1,34 @@
 import pytest
 
 from heddle.sandbox.nodes import DRIVER, gpu_class, gpu_slice
-from tests.builders import at_least, claiming, devices, first_available, node, partition, pod, policy, resource_claim
+from tests.builders import (
+    at_least,
+    claiming,
+    devices,
+    first_available,
+    gang,
+    node,
+    partition,
+    pod,
+    policy,
+    resource_claim,
+)
 from tests.unit.world import World
 
 OF_IT = f'device.attributes["{DRIVER}"]'
+
+
+def held_by(uid):
+    result = {"request": "gpu", "driver": DRIVER, "pool": "n", "device": "gpu-0"}
+    consumer = {"resource": "pods", "name": "old", "uid": uid}
+    status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [consumer]}
+    return resource_claim("c", devices()) | {"status": status}
+
+
+def occupied(offered):
+    """The pod `old` runs on gpu-0."""
+    world = World(node("n"), gpu_class(), offered, pod("old", on="n", resourceClaims=claiming("c")))
+    return world.add(held_by(world.objects["Pod", "old"]["metadata"]["uid"]))
 
 
 def world_with(*requests, offered=None, **wanted):
@@ -57,11 +81,33 @@ def test_a_selector_that_would_stall_the_operator_is_refused():
 
 
 def test_a_policy_selects_by_class_a_pod_that_only_shares_a_claim():
-    result = {"request": "gpu", "driver": DRIVER, "pool": "n", "device": "gpu-0"}
-    status = {
-        "allocation": {"devices": {"results": [result]}},
-        "reservedFor": [{"resource": "pods", "name": "a", "uid": "a"}],
-    }
     world = World(node("n", {"pool": "gpu"}), partition("gpu"), policy("gpus", requestsAnyOf=[DRIVER], partition="gpu"))
-    world.add(gpu_class(), gpu_slice("n", 1), resource_claim("c", devices()) | {"status": status})
+    world.add(gpu_class(), gpu_slice("n", 1), held_by("another"))
     assert world.add(pod("p", resourceClaims=claiming("c"))).node_of("p") == "n"
+
+
+def test_a_preemptor_waits_quietly_until_its_victims_claim_is_released():
+    world = occupied(gpu_slice("n", 1))
+    world.add(resource_claim("new", devices()), pod("p", priority=9, resourceClaims=claiming("new")))
+    assert world.evicted == ["old"]
+    assert world.finish_evictions().add(pod("web")).node_of("web")
+    assert not world.node_of("p")
+    assert world.remove("ResourceClaim", "c").node_of("p")
+
+
+def test_nobody_is_evicted_for_a_gang_that_the_freed_devices_would_not_suit():
+    offered = gpu_slice("n", 2)
+    offered["spec"]["devices"][1]["capacity"]["memory"]["value"] = "40Gi"
+    world, pods = occupied(offered), gang("g", 2, priority=9)
+    for number, each in enumerate(pods):
+        each["spec"]["resourceClaims"] = claiming(f"large-{number}")
+        world.put(resource_claim(f"large-{number}", devices(1, at_least("60Gi"))))
+    assert not world.add(*pods).wait(60).evicted
+
+
+def test_a_device_withdrawn_while_in_use_does_not_hide_an_idle_one():
+    offered = gpu_slice("n", 2)
+    world = occupied(offered)
+    del offered["spec"]["devices"][0]
+    world.add(offered, resource_claim("new", devices()), pod("p", priority=9, resourceClaims=claiming("new")))
+    assert (world.node_of("p"), world.evicted) == ("n", [])

@@ -40,9 +40,11 @@ class Devices:
         self._promised: set[str] = set()
         self._doubtful: dict[str, float] = {}  # the promises of pods that gave up, and when their writes are over
 
-    def stock(self, inventory: Inventory) -> None:
-        self.inventory = inventory
-        self.version += 1
+    def stock(self, inventory: Inventory) -> set[str]:
+        """Returns the claims that have a device which has come or gone."""
+        changed = self.inventory.offers.keys() ^ inventory.offers.keys()
+        self.inventory, self.version = inventory, self.version + 1
+        return {key for device in changed for key in self._owners.get(device, ())}
 
     def allotment(self, claim: ResourceClaim) -> Allotment | None:
         grant = self.grants.get(claim.key)

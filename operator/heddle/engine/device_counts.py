@@ -49,7 +49,9 @@ def _asked_for(cluster: Cluster, pod: Pod) -> Iterator[tuple[Wanted, Allotment |
 
 def _count(cluster: Cluster, wanted: Wanted, allotment: Allotment | None) -> Counter[str]:
     """Until a claim is allocated it counts as the most that it could get, so that no maximum is passed."""
-    given = Counter(each.request for each in allotment.devices.results) if allotment else None
+    # A device that its driver has withdrawn is in no node's capacity, and so must be in no node's use.
+    offers, results = cluster.devices.inventory.offers, allotment.devices.results if allotment else ()
+    given = Counter(each.request for each in results if each.id in offers) if allotment else None
     total = Counter[str]()
     for request in wanted.requests:
         most = Counter[str]()

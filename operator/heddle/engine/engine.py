@@ -174,12 +174,13 @@ class Engine:
 
     def _take_stock(self) -> None:
         stores, self._restock = self.cluster.stores, False
-        self.cluster.devices.stock(Inventory(stores.slices.values(), stores.device_classes))
+        affected = self.cluster.devices.stock(Inventory(stores.slices.values(), stores.device_classes))
         for node in list(self.nodes.values()):
             if equipped(self.cluster, node) is not node:
                 self.put_node(node)
-        for pod in [task.pod for task in self.scheduler.backlog.tasks.values() if task.pod.claims]:
-            self.put_pod(pod)
+        waiting = [uid for uid, task in self.scheduler.backlog.tasks.items() if task.pod.claims]
+        for uid in waiting + [uid for key in affected for uid in self._claimants.get(key, ())]:
+            self.put_pod(self.pods[uid])
         self.scheduler.backlog.notice(Change.DEVICES)
 
     def _observe_again(self) -> None:

@@ -112,6 +112,9 @@ class Profile:
         reason: Reason | None = self._first("reserve", self.reserve, cycle, node)
         return reason
 
+    def rehearse(self, cycle: Cycle, node: str) -> None:
+        self._first("reserve", [each for each in self.reserve if getattr(each, "rehearses", False)], cycle, node)
+
     def give_up(self, cycle: Cycle, node: str) -> list[PluginError]:
         """Every plugin gets to undo its reservation, even if one before it raises."""
         errors = []

@@ -4,6 +4,8 @@ from enum import IntEnum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
+from heddle.model.names import DEVICES
+
 UNSCHEDULABLE = "Unschedulable"
 PREEMPTING = "Preempting"
 ROOM_IS_HELD = "Room is held for it as it frees up."
@@ -129,4 +131,6 @@ FAILED = Reason("{}", (), condition=SCHEDULER_ERROR)
 
 @lru_cache(maxsize=1024)
 def shortage(resource: str) -> Reason:
+    if resource.startswith(DEVICES):
+        return INSUFFICIENT._replace(wakes=(*INSUFFICIENT.wakes, Change.DEVICES)).of(resource)
     return FULL if resource == "pods" else INSUFFICIENT.of(resource)

@@ -137,6 +137,10 @@ class Result(Record, frozen=True):
     device: str
     admin_access: bool = False
 
+    @property
+    def id(self) -> DeviceId:
+        return DeviceId(self.driver, self.pool, self.device)
+
 
 class Results(Record, frozen=True):
     results: tuple[Result, ...] = ()
@@ -151,7 +155,7 @@ class Allotment(Record, frozen=True):
 
     @property
     def taken(self) -> list[DeviceId]:
-        return [DeviceId(each.driver, each.pool, each.device) for each in self.devices.results if not each.admin_access]
+        return [each.id for each in self.devices.results if not each.admin_access]
 
 
 class Consumer(Record, frozen=True):

@@ -54,7 +54,8 @@ class Claimant:
                 if slot is None:
                     return None
                 claim.places[task] = slot
-                cluster.allocate(task.pod, task.settings.decision, slot, State.ASSUMED)
+                task.profile.rehearse(cycle := self._placer.imagine(task, self._now), cluster.nodes.names[slot])
+                cluster.allocate(task.pod, task.settings.decision, slot, State.ASSUMED, cycle.marks)
         return claim
 
     def proposals(self) -> dict[str, list[Victim]]:

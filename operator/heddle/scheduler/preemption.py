@@ -105,4 +105,6 @@ class Preemption:
                 cluster.evict(pods, reason, f"Evicted because {cause.format(**details)}.")
         self.hold(claim)
         message = "Room is held for it, and comes free when the pods being evicted there have ended."
-        return Verdict(PREEMPTING, message, verdict.wakes, CONFIRM_EVERY if awaited else 0)
+        # Devices come free only some time after their pod has gone.
+        waits = awaited or any(task.pod.claims for task in claim.places)
+        return Verdict(PREEMPTING, message, verdict.wakes, CONFIRM_EVERY if waits else 0)

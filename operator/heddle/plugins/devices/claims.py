@@ -105,6 +105,8 @@ def _allotment(inventory: Inventory, claim: ResourceClaim, picks: list[Pick], no
 
 
 class DynamicResources(Plugin):
+    rehearses = True
+
     def __init__(self, args: Json) -> None:
         """kube-scheduler's `filterTimeout` has nothing to apply to: the search is bounded by its steps."""
 
