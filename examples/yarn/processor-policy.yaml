@@ -1,5 +1,5 @@
-# The pods of processor.yaml fit on these two nodes in just one way. Taken one by one, `flexible` goes to the roomier
-# gpu-1, which is the only node that `picky` can use. Change the handler to Scheduler to see `picky` wait.
+# The pods of processor.yaml fit on these two nodes in just one way. Taken one by one, `flexible` goes to
+# cpu-1, to spare the GPUs, though `picky` can use no other. Change the handler to Scheduler to see `picky` wait.
 apiVersion: heddle.dev/v1alpha1
 kind: NodeAttribute
 metadata: {name: pair}

@@ -8,4 +8,5 @@ apiVersion: v1
 kind: Pod
 metadata: {name: picky, labels: {heddle.dev/app: pair}}
 spec:
-  containers: [{name: main, image: example.com/main:1, resources: {requests: {cpu: "64"}}}]
+  nodeSelector: {kubernetes.io/hostname: cpu-1}
+  containers: [{name: main, image: example.com/main:1}]

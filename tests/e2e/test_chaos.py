@@ -89,11 +89,23 @@ class Chaos:
                     member(f"{name}-{number}", name, "w", "CARDINALITY,NODE,w,0,1", labels, gpus=1, **brief)
                     for number in range(5)
                 ],
-                gang(name, 4, labels=labels, gpus=4, **brief),
+                gang(name, 4, labels=labels, gpus=4, **PATIENT),
             ]
         )
         self.cluster.create(*pods)
         self.created += len(pods)
+        self.finish_gangs()
+
+    def finish_gangs(self):
+        """Like real ones, these get their work done only once all their pods run."""
+        running = "?labelSelector=heddle.dev/gang&fieldSelector=status.phase=Running"
+        pods = [
+            each["metadata"]["name"] for each in self.cluster.call("GET", self.cluster.path("Pod") + running)["items"]
+        ]
+        sizes = Counter(name.partition("-")[0] for name in pods)
+        for name in pods:
+            if sizes[name.partition("-")[0]] == 4:
+                self.cluster.patch("Pod", f"{name}/status", {"status": {"phase": "Succeeded"}})
 
     def kill(self):
         name = self.leader()
@@ -193,6 +205,7 @@ def test_nothing_is_overfilled_evicted_split_or_forgotten(cluster, plane):
                 time.sleep(0.3)
 
         def phases():
+            chaos.finish_gangs()
             cluster.running()  # fails if a kubelet has rejected a pod
             return Counter(
                 each["status"]["phase"] for each in cluster.list("Pod") if each["metadata"]["name"].startswith("w")

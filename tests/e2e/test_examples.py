@@ -88,7 +88,7 @@ def test_a_pod_starts_when_the_agent_reports_its_attribute(cluster, apply):
 
 def test_a_case_that_only_the_processor_solves(cluster, apply):
     apply("yarn/processor-policy.yaml", "yarn/processor.yaml")
-    assert cluster.wait_running(2) == {"flexible": "cpu-1", "picky": "gpu-1"}
+    assert cluster.wait_running(2) == {"flexible": "gpu-1", "picky": "cpu-1"}
     cluster.kubectl("delete", "pods", "--all", "--force")
     cluster.patch("PlacementPolicy", "pair", {"spec": {"handler": "Scheduler"}})
     cluster.ready("PlacementPolicy", "pair")
