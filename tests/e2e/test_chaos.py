@@ -48,7 +48,7 @@ PATIENT = {"tolerations": [tolerate("maintenance", 7200)]}
 class Chaos:
     def __init__(self, cluster, proxy, seed):
         self.cluster, self.plane, self.proxy, self.rng = cluster, cluster.plane, proxy, random.Random(seed)
-        self._serial, self._extra, self.created = itertools.count(), [], 0
+        self._serial, self._extra = itertools.count(), []
         self._tokens = [self.plane.tokens["heddle"], self.plane.tokens["heddle-rotated"]]
         self._spoil = lambda request: None
         proxy.fault = lambda request: (
@@ -93,7 +93,6 @@ class Chaos:
             ]
         )
         self.cluster.create(*pods)
-        self.created += len(pods)
         self.finish_gangs()
 
     def finish_gangs(self):
@@ -211,7 +210,8 @@ def test_nothing_is_overfilled_evicted_split_or_forgotten(cluster, plane):
                 each["status"]["phase"] for each in cluster.list("Pod") if each["metadata"]["name"].startswith("w")
             )
 
-        eventually(lambda: phases() == {"Succeeded": chaos.created} or time.sleep(1), 300)
+        # Kubernetes collects the finished pods of deleted nodes, so not all are left. That Heddle took none is below.
+        eventually(lambda: set(phases()) == {"Succeeded"} or time.sleep(1), 300)
         cluster.create(
             *(
                 each
@@ -228,6 +228,6 @@ def test_nothing_is_overfilled_evicted_split_or_forgotten(cluster, plane):
             if write.endswith("/eviction") or (write.startswith("delete") and "/pods/" in write)
         ]
         assert chaos.memory() < 1.25 * halfway
-        print(f"{len(faults) - 1} faults, {chaos.created} pods; {halfway} kB halfway, {chaos.memory()} kB at the end")
+        print(f"{len(faults) - 1} faults; {halfway} kB halfway, {chaos.memory()} kB at the end")
         for name in OPERATORS:
             cluster.kill(name)
