@@ -40,17 +40,21 @@ class Result:
     cpu_ms_per_pod: float
 
 
+def with_client(plane, work):
+    async def run():
+        async with Client(Credentials(str(plane.kubeconfig))) as client:
+            return await work(client)
+
+    return uvloop.run(run())
+
+
 def create_all(plane, objects):
-    async def work(client, queue):
+    async def work(client):
         for body in queue:
             await client.request("POST", path_of(body), body)
 
-    async def run():
-        async with Client(Credentials(str(plane.kubeconfig))) as client:
-            queue = iter(objects)
-            await asyncio.gather(*(work(client, queue) for _ in range(32)))
-
-    uvloop.run(run())
+    queue = iter(objects)
+    with_client(plane, lambda client: asyncio.gather(*(work(client) for _ in range(32))))
 
 
 @contextlib.contextmanager

@@ -5,12 +5,9 @@ import time
 from statistics import quantiles
 
 import click
-import uvloop
 
-from benchmarks.race import AUDIT, audited, cpu_seconds, create_all, moment, start, wait_until_quiet
+from benchmarks.race import AUDIT, audited, cpu_seconds, create_all, moment, start, wait_until_quiet, with_client
 from benchmarks.workloads import gpu_node, gpu_pod
-from heddle.kube.client import Client
-from heddle.kube.credentials import Credentials
 from heddle.model.effects import Patch
 from heddle.model.resources import NODES, PODS
 from heddle.sandbox import binaries
@@ -20,14 +17,6 @@ from tests.builders import expression, partition, path_of
 
 SIZE, RATE, COUNT, IDLE = 5000, 100, 1000, 20
 NODE_PATCHES = {"level": "Metadata", "verbs": ["patch"], "resources": [{"group": "", "resources": ["nodes"]}]}
-
-
-def with_client(plane, work):
-    async def run():
-        async with Client(Credentials(str(plane.kubeconfig))) as client:
-            return await work(client)
-
-    return uvloop.run(run())
 
 
 async def trickle(client):
