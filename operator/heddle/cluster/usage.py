@@ -169,6 +169,7 @@ class Usage:
                 del self.apps[key]
             if path[-1].queue.fair:
                 accounts.append(app.used)
+            if accounts or starts_or_ends:
                 self.touched.add((decision.partition, *key))
         for branch in path if starts_or_ends else ():
             self.running_apps[branch.name] += sign

@@ -24,7 +24,8 @@ from heddle.scheduler.scheduler import Scheduler
 log = structlog.get_logger()
 
 ROUND = 0.2  # a pod that starts within a round is never written to
-RECOUNTS_PER_ROUND = 4  # messages in which only the numbers have changed
+REWORDINGS_PER_ROUND = 4  # conditions whose reason stays; on a busy cluster their messages change all the time
+REST = 30  # after looking for outdated conditions, rest this many times as long as it took
 _WRITERS = 8
 
 
@@ -40,15 +41,18 @@ class Conditions:
         self._client, self._backlog, self._events, self._turn = client, scheduler.backlog, events, turn
         self._cluster = scheduler.cluster
         self._news: dict[str, None] = {}
-        self._recounts: dict[str, None] = {}
+        self._rewordings: dict[str, None] = {}
 
     async def run(self) -> None:
+        collect_at = 0.0
         while True:
             if not self._news:
                 await asyncio.sleep(ROUND)
-            self._collect()
-            for uid in list(itertools.islice(self._recounts, RECOUNTS_PER_ROUND)):
-                self._news[uid] = self._recounts.pop(uid)
+            if (started := time.monotonic()) >= collect_at:
+                self._collect()
+                collect_at = started + REST * (time.monotonic() - started)
+            for uid in list(itertools.islice(self._rewordings, REWORDINGS_PER_ROUND)):
+                self._news[uid] = self._rewordings.pop(uid)
             if self._news:
                 until = time.monotonic() + ROUND
                 await asyncio.gather(*(self._write(until) for _ in range(_WRITERS)))
@@ -58,7 +62,7 @@ class Conditions:
         for lot in lots:
             for uid in lot.tasks:
                 if outdated := self._outdated(uid):
-                    (self._news if _is_news(*outdated) else self._recounts)[uid] = None
+                    (self._news if _is_news(*outdated) else self._rewordings)[uid] = None
 
     def _outdated(self, uid: str) -> tuple[Pod, Verdict, str] | None:
         task = self._backlog.tasks.get(uid)
@@ -83,9 +87,9 @@ class Conditions:
             except ApiError as error:
                 if error.status not in (404, 409):
                     log.warning("cannot write a pod's condition", pod=str(pod), error=str(error))
-                self._recounts[uid] = None
+                self._rewordings[uid] = None
                 continue
-            if _is_news(*outdated):
+            if _is_news(*outdated) or (pod.unscheduled and _cause(pod.unscheduled.message) != _cause(verdict.message)):
                 self._events.emit(
                     Event(Subject.pod(pod), "FailedScheduling", "Scheduling", verdict.message, warning=True)
                 )
@@ -93,12 +97,7 @@ class Conditions:
 
 def _is_news(pod: Pod, verdict: Verdict, node: str) -> bool:
     shown = pod.unscheduled
-    return (
-        not shown
-        or node != pod.nominated
-        or shown.reason != verdict.condition
-        or _cause(shown.message) != _cause(verdict.message)
-    )
+    return not shown or node != pod.nominated or shown.reason != verdict.condition
 
 
 def _patch(pod: Pod, verdict: Verdict, node: str) -> Patch:

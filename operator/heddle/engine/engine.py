@@ -84,8 +84,10 @@ class Engine:
         return changed
 
     def put_namespace(self, name: str, labels: Labels) -> None:
-        if self.cluster.namespaces.get(name) != labels:
-            self.cluster.namespaces[name] = labels
+        before, self.cluster.namespaces[name] = self.cluster.namespaces.get(name), labels
+        self._basis.pop(name, None)
+        # Namespaces come and go all day, and one without pods changes nothing.
+        if before != labels and any(pod.namespace == name for pod in self.pods.values()):
             self.cluster.counts.namespaces_changed()
             self._reload = True
             self.revision += 1

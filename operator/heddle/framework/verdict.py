@@ -1,20 +1,32 @@
 """Turns the rejections of one cycle into the pod's condition."""
 
 from collections.abc import Iterator
+from enum import IntEnum
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from heddle.cluster.arrays import Mask
-from heddle.framework.reasons import UNSCHEDULABLE, Change, Reason
+from heddle.framework.reasons import UNSCHEDULABLE, Change, Reason, shortage
 from heddle.model.events import MAX_NOTE
+
+_IMPERSONAL = {Change.NODE, Change.ROOM, Change.QUOTA}  # reasons that wake on no more than these ignore labels
+_SIZES = (shortage("cpu"), shortage("memory"))
 
 
 class Rejection(NamedTuple):
     plugin: str
     reason: Reason
     nodes: Mask
+
+
+class Breadth(IntEnum):
+    """Which other pods would fail too, among those with the same spec and settings."""
+
+    POD = 0  # none is known to
+    SAME_SIZE = 1  # those with the same requests, whatever their labels and application
+    ANY_SIZE = 2  # whatever their CPU and memory too
 
 
 class Verdict(NamedTuple):
@@ -24,6 +36,7 @@ class Verdict(NamedTuple):
     message: str
     wakes: frozenset[Change]
     retry_after: float
+    breadth: Breadth = Breadth.POD
 
     def noting(self, remark: str, retry_after: float) -> "Verdict":
         return self._replace(
@@ -55,4 +68,18 @@ def diagnose(rejections: list[Rejection], present: Mask) -> Verdict:
         f"0/{np.count_nonzero(present)} nodes are available: {causes}."[:MAX_NOTE],
         frozenset({Change.NODE}.union(*(reason.wakes for reason, _ in losses))),
         min((reason.retry_after for reason, _ in losses), default=Reason("").retry_after),
+        _breadth(rejections, present),
     )
+
+
+def _breadth(rejections: list[Rejection], present: Mask) -> Breadth:
+    left, sized = present, False
+    for _, reason, nodes in rejections:
+        if not _IMPERSONAL.issuperset(reason.wakes):
+            if (nodes & present).any():
+                return Breadth.POD
+        elif reason.condition != UNSCHEDULABLE:  # such as a queue's maximum
+            sized = sized or bool(nodes.any())
+        elif reason not in _SIZES:
+            left = left & ~nodes
+    return Breadth.SAME_SIZE if sized or left.any() else Breadth.ANY_SIZE

@@ -1,6 +1,7 @@
 """The pods that wait. Each lot is in line for its turn, or parked.
 
-A parked lot wakes on the changes that its verdict names, and otherwise when its timer ends.
+A parked lot wakes on the changes that its verdict names, and otherwise when its timer ends. A lot of a kin stays
+in line, and the kin is parked for it.
 """
 
 import heapq
@@ -12,12 +13,15 @@ from collections.abc import Callable, Hashable
 from heddle.cluster.state import Cluster
 from heddle.framework.reasons import Change
 from heddle.framework.verdict import Verdict
-from heddle.scheduler.lots import Lot, Task
+from heddle.scheduler.lots import Kin, Lot, Task, kins_of
 from heddle.scheduler.turns import Turns
 
 # After a change has woken some lots, the same kind of change waits this long for each of them. A busy cluster
 # then spends a bounded share of its time on pods that keep failing.
 PAUSE_PER_LOT = 0.005
+# With fewer lots than this, trying each costs little and keeps every message current.
+KINS_FROM = 64
+REFRESH_AFTER = 300.0  # then a lot leaves its kin for one attempt, to bring its message up to date
 
 
 class Backlog:
@@ -26,9 +30,10 @@ class Backlog:
         self.tasks: dict[str, Task] = {}
         self.unreported: dict[Lot, None] = {}  # those with a pod that may not show the verdict yet
         self._lots: dict[Hashable, Lot] = {}
+        self._kins: dict[Hashable, Kin] = {}
         self._turns = Turns(cluster)
-        self._timers: list[tuple[float, int, Lot]] = []
-        self._sleepers: dict[Change, dict[Lot, None]] = defaultdict(dict)
+        self._timers: list[tuple[float, int, Lot | Kin]] = []
+        self._sleepers: dict[Change, dict[Lot | Kin, None]] = defaultdict(dict)
         self._changes: set[Change] = set()
         self._not_before: dict[Change, float] = defaultdict(float)
         self._serial = itertools.count(1)
@@ -63,6 +68,7 @@ class Backlog:
             del lot.tasks[uid]
             if not lot.tasks:
                 self._rouse(lot)
+                self._move(lot, None)
                 del self._lots[lot.key]
                 self.unreported.pop(lot, None)
             elif was_first and not lot.parked:
@@ -85,36 +91,47 @@ class Backlog:
         self._rouse(lot)
         if verdict != lot.verdict or lot.first.unit:
             self.unreported[lot] = None
-        lot.verdict, lot.parked = verdict, True
-        for change in verdict.wakes:
-            self._sleepers[change][lot] = None
-        self.defer(lot, now + verdict.retry_after)
+        lot.verdict = verdict
+        kins = kins_of(lot, verdict) if len(self._lots) >= KINS_FROM else []
+        self._move(lot, self._kins.setdefault(kins[-1].key, kins[-1]) if kins else None)
+        if not kins:
+            self._put_to_sleep(lot, verdict, now)
+            return
+        self.wake(lot)
+        self.defer(lot, now + REFRESH_AFTER)
+        for kin in (self._kins.get(each.key) for each in kins):
+            if kin and not kin.parked:
+                self._put_to_sleep(kin, verdict, now)
 
-    def defer(self, lot: Lot, until: float) -> None:
-        if len(self._timers) > 2 * len(self._lots) + 64:
+    def defer(self, sleeper: Lot | Kin, until: float) -> None:
+        if len(self._timers) > 4 * len(self._lots) + 64:
             self._timers = sorted(entry for entry in self._timers if entry[1] == entry[2].ticket)
-        heapq.heappush(self._timers, (until, lot.ticket, lot))
+        heapq.heappush(self._timers, (until, sleeper.ticket, sleeper))
 
     def notice(self, change: Change) -> None:
         if self._sleepers[change]:
             self._changes.add(change)
 
     def wake_where(self, change: Change, helps: Callable[[Task], bool]) -> None:
-        for lot in [lot for lot in self._sleepers[change] if any(map(helps, lot.members))]:
-            self.wake(lot)
+        for sleeper in [each for each in self._sleepers[change] if any(map(helps, each.members))]:
+            self.wake(sleeper)
 
     def wake_pod(self, uid: str) -> None:
         if (task := self.tasks.get(uid)) and task.lot and task.lot.parked:
             self.wake(task.lot)
 
-    def wake(self, lot: Lot) -> None:
-        self._rouse(lot)
-        self._turns.push(lot)
+    def wake(self, sleeper: Lot | Kin) -> None:
+        self._rouse(sleeper)
+        if isinstance(sleeper, Kin):
+            self._turns.review(sleeper)
+        else:
+            self._turns.push(sleeper)
 
     def wake_all(self) -> None:
         """The queues may have been rearranged, so the line is formed anew."""
         self._turns = Turns(self._cluster)
         for lot in self._lots.values():
+            self._move(lot, None)
             if lot.first.rank:  # without one it cannot be ordered
                 self.wake(lot)
 
@@ -124,13 +141,34 @@ class Backlog:
             self._not_before[change] = now + PAUSE_PER_LOT * len(self._sleepers[change])
             self.wake_where(change, lambda _: True)
         while self._timers and self._timers[0][0] <= now:
-            _, ticket, lot = heapq.heappop(self._timers)
-            if ticket == lot.ticket:
-                self.wake(lot)
+            _, ticket, sleeper = heapq.heappop(self._timers)
+            if ticket == sleeper.ticket:
+                if isinstance(sleeper, Lot):
+                    self._move(sleeper, None)
+                self.wake(sleeper)
 
-    def _rouse(self, lot: Lot) -> None:
-        """Take the lot out of every heap and list."""
-        if lot.parked and lot.verdict:
-            for change in lot.verdict.wakes:
-                del self._sleepers[change][lot]
-        lot.parked, lot.ticket = False, next(self._serial)
+    def _put_to_sleep(self, sleeper: Lot | Kin, verdict: Verdict, now: float) -> None:
+        sleeper.verdict, sleeper.parked, sleeper.ticket = verdict, True, next(self._serial)
+        for change in verdict.wakes:
+            self._sleepers[change][sleeper] = None
+        self.defer(sleeper, now + verdict.retry_after)
+        if isinstance(sleeper, Kin):
+            self._turns.review(sleeper)
+
+    def _rouse(self, sleeper: Lot | Kin) -> None:
+        """Take it out of every heap and list."""
+        if sleeper.parked and sleeper.verdict:
+            for change in sleeper.verdict.wakes:
+                del self._sleepers[change][sleeper]
+        sleeper.parked, sleeper.ticket = False, next(self._serial)
+
+    def _move(self, lot: Lot, kin: Kin | None) -> None:
+        before, lot.kin = lot.kin, kin
+        if kin:
+            kin.lots += 1
+        if before:
+            before.lots -= 1
+            self._turns.leave_kin(lot)
+            if not before.lots:
+                del self._kins[before.key]
+                self._rouse(before)

@@ -2,20 +2,26 @@
 
 Pods that no rule can tell apart form a lot: when its first pod fails, the rest would too, so a thousand replicas
 that cannot fit cost one attempt. The pods of a unit form a lot too, however they differ, and are tried together.
+
+Lots that differ only in ways that had no part in their failure form a kin, such as ten thousand Jobs that each wait for
+a GPU. When one comes free, the first of them gets it, and the failure of the second parks all the others untried.
 """
 
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from msgspec import structs
+
 from heddle.framework.profile import Profile
-from heddle.framework.verdict import Verdict
+from heddle.framework.verdict import Breadth, Verdict
 from heddle.model import names
 from heddle.model.decision import Decision
 from heddle.model.effects import Advice
 from heddle.model.pod import Pod
+from heddle.model.requests import SCORED, Requests
 from heddle.policy.settings import Settings
 
 
@@ -59,12 +65,29 @@ class Task:
 
 
 @dataclass(slots=True, eq=False)
-class Lot:
+class Sleeper:
+    """What the backlog parks and wakes."""
+
     key: Hashable
+    verdict: Verdict | None = field(default=None, kw_only=True)  # of the last attempt that failed
+    parked: bool = field(default=False, kw_only=True)
+    ticket: int = field(default=0, kw_only=True)  # only the heap entries with this number are current
+
+
+@dataclass(slots=True, eq=False)
+class Kin(Sleeper):
+    least: Task  # what cannot help this pod helps none of the kin
+    lots: int = 0
+
+    @property
+    def members(self) -> list[Task]:
+        return [self.least]
+
+
+@dataclass(slots=True, eq=False)
+class Lot(Sleeper):
     tasks: dict[str, Task] = field(default_factory=dict)
-    verdict: Verdict | None = None  # of the last attempt that failed
-    parked: bool = False
-    ticket: int = 0  # only the heap entries with this number are current
+    kin: Kin | None = None
     grown: bool = False  # a unit has gained a pod since it was last looked at
     gathering_since: float | None = None
     setbacks: int = 0  # how often room that was freed for it did not come
@@ -99,3 +122,19 @@ def demands(tasks: Iterable[Task]) -> dict[tuple[str, str], Counter[str]]:
     ).items():
         totals[queue, partition].update({resource: amount * count for resource, amount in requests.amounts})
     return totals
+
+
+def kins_of(lot: Lot, verdict: Verdict) -> list[Kin]:
+    """Those that this failure speaks for, from the narrowest to the widest."""
+    task = lot.first
+    pod, settings, failure = task.pod, task.settings, (verdict.condition, verdict.wakes)
+    # A lot under its pod's uid has had a hold or a fault. With a deadline, a pod may fill in on held room.
+    particular = pod.volumes or pod.claims or pod.nominated or pod.spec.active_deadline_seconds or lot.key == pod.uid
+    if particular or task.alone or task.unit or verdict.breadth is Breadth.POD:
+        return []
+    sizes = [pod.requests]
+    if verdict.breadth is Breadth.ANY_SIZE:
+        sizes.append(Requests(tuple(each for each in pod.requests.amounts if each[0] not in SCORED), (), ()))
+    anonymous = structs.replace(settings, decision=structs.replace(settings.decision, app=""))
+    common = anonymous, pod.namespace, pod.spec, pod.footprint.host_ports, failure
+    return [Kin((common, size), replace(task, pod=structs.replace(pod, requests=size), lot=None)) for size in sizes]

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.arrays import Mask
 from heddle.framework.reasons import PREEMPTING, Change
-from heddle.framework.verdict import Verdict
+from heddle.framework.verdict import Breadth, Verdict
 from heddle.scheduler.backlog import Backlog
 from heddle.scheduler.claims import Claim, Claimant
 from heddle.scheduler.lots import Lot, Task
@@ -63,6 +63,8 @@ class Preemption:
         for region in regions:
             if claim := claimant.claim(region):
                 return self._act(claim, verdict)
+        if any(rights.any for rights in claimant.rights.values()):  # a smaller pod might find its victims
+            verdict = verdict._replace(breadth=min(verdict.breadth, Breadth.SAME_SIZE))
         if claimant.obstacle:
             return verdict.noting(f"Evicting pods would help, but {claimant.obstacle}.", CONFIRM_EVERY / 2)
         # With less in use, its queue may come to be within its guarantee.

@@ -1,0 +1,102 @@
+"""Many waiting pods: what they cost, and that the short cuts change no outcome."""
+
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from heddle.scheduler import backlog
+from heddle.scheduler.placement import Placer
+from tests.builders import HOST, QUEUE, apart, namespace, node, partition, pod, policy, queue
+from tests.unit.world import World
+
+JOBS = 300
+
+
+def attempts(action):
+    with patch.object(Placer, "place", autospec=True, side_effect=Placer.place) as place:
+        action()
+    return place.call_count
+
+
+def full_cluster(waiting, *objects):
+    world = World(node("n", gpus=2), *objects, pod("a", gpus=1), pod("b", gpus=1))
+    for number in range(JOBS):
+        world.wait(1).add(waiting(number))
+    # The first few were parked one by one, and join their kin when they are next tried.
+    return world.remove("Pod", "a")
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        lambda number: pod(f"job-{number}", gpus=1, owner=f"Job/j{number}"),
+        lambda number: pod(f"job-{number}", {"index": str(number)}, gpus=1, owner="Job/indexed"),
+        lambda number: pod(f"job-{number}", gpus=1, cpu=f"{1000 + number}m"),
+    ],
+)
+def test_a_freed_gpu_goes_to_the_oldest_job_and_the_others_are_not_tried(waiting):
+    world = full_cluster(waiting)
+    assert attempts(lambda: world.remove("Pod", "b")) == 2
+    assert set(world.placed()) == {"job-0", "job-1"}
+    assert "insufficient nvidia.com/gpu" in world.verdict(f"job-{JOBS - 1}").message
+    assert len(world.add(node("large", cpu=1000, gpus=100)).wait(1).placed()) == 102
+
+
+def test_the_same_holds_at_a_queues_maximum():
+    world = full_cluster(
+        lambda number: pod(f"job-{number}", gpus=1, owner=f"Job/j{number}"),
+        node("spare", gpus=2),
+        queue("q", default=(50, 50)),
+    )
+    assert attempts(lambda: world.remove("Pod", "b")) == 2
+    assert world.verdict("job-2").condition == "QueueFull"
+
+
+def test_a_new_namespace_has_no_pod_tried_again():
+    world = full_cluster(lambda number: pod(f"job-{number}", gpus=1, owner=f"Job/j{number}"))
+    assert attempts(lambda: world.add(namespace("new"))) == 0
+
+
+def test_labels_that_a_namespace_had_while_empty_are_not_taken_for_unchanged():
+    naming = policy("p", namespaceSelector={"matchLabels": {"team": "a"}}, tags=["a"])
+    world = World(node("n"), naming, namespace("team", {"team": "a"}), pod("other"))
+    world.add(namespace("team", {"team": "b"}), pod("p", namespace="team", on="n"), namespace("unused"))
+    world.add(namespace("team", {"team": "a"}))
+    assert world.engine.cluster.allocations[world.objects["Pod", "p"]["metadata"]["uid"]].decision.tags == ("a",)
+
+
+def test_the_line_keeps_nothing_of_pods_that_left_a_parked_kin():
+    world = full_cluster(lambda number: pod(f"job-{number}", gpus=1, owner=f"Job/j{number}"))
+    world.remove("Pod", *(f"job-{number}" for number in range(2, JOBS)))
+    assert len(world.engine.scheduler.backlog._turns._forks) < 10
+
+
+pods = st.fixed_dictionaries(
+    {
+        "gpus": st.sampled_from([0, 1, 1, 2]),
+        "cpu": st.sampled_from([1, 3, 5]),
+        "priority": st.sampled_from([0, 0, 0, 5]),
+        "owner": st.sampled_from([None, "Job/a", "Job/b", "Job/c"]),
+        "labels": st.fixed_dictionaries({QUEUE: st.sampled_from(["fifo", "fair"]), "x": st.sampled_from("ab")}),
+        "affinity": st.sampled_from([{}, {}, {}, apart(HOST, x="a")]),
+    }
+)
+
+
+@given(st.lists(pods | pods | st.integers(0, 5), min_size=25, max_size=45), st.booleans())
+def test_kins_change_neither_which_pods_start_nor_which_are_evicted(steps, reclaim):
+    def play(kins_from):
+        queues = queue("fifo", default=(40, 75)), queue("fair", default=60, ordering="Fair")
+        world, history = World(node("n", cpu=12, gpus=4), partition("default", reclaim=reclaim), *queues), []
+        with patch.object(backlog, "KINS_FROM", kins_from):
+            for number, step in enumerate(steps):
+                if isinstance(step, dict):
+                    world.add(pod(f"p{number}", **step))
+                else:
+                    world.remove("Pod", *list(world.placed())[step : step + 1])
+                history.append((sorted(world.wait(1).finish_evictions().wait(1).placed()), sorted(world.evicted)))
+        return history
+
+    assert play(0) == play(len(steps) + 1)
