@@ -100,3 +100,19 @@ def test_kins_change_neither_which_pods_start_nor_which_are_evicted(steps, recla
         return history
 
     assert play(0) == play(len(steps) + 1)
+
+
+def test_a_pod_preempts_as_soon_as_freed_room_and_victims_together_will_do():
+    running = pod("equal", gpus=1, priority=5), pod("low", gpus=1)
+    world = World(node("n", gpus=2), *running).add(pod("urgent", gpus=2, priority=5))
+    assert not world.evicted
+    assert world.remove("Pod", "equal").evicted == ["low"]
+
+
+def test_a_queue_reclaims_as_soon_as_freed_room_and_victims_together_will_do():
+    queues = queue("a", default=75), queue("b", default=25)
+    world = World(node("n", gpus=4), partition("default", reclaim=True), *queues, namespace("kube-system"))
+    world.add(pod("system", gpus=2, namespace="kube-system", on="n"))
+    world.add(*(pod(f"b-{number}", {QUEUE: "b"}, gpus=1) for number in range(2))).add(pod("a", {QUEUE: "a"}, gpus=3))
+    assert not world.evicted
+    assert len(world.remove("Pod", "system").evicted) == 1

@@ -47,6 +47,7 @@ class Usage:
         """The caller then charges every allocation again."""
         self.tree = tree
         self._accounts: dict[tuple[str, str, str], Account] = defaultdict(lambda: defaultdict(int))
+        self._visited: dict[str, set[str]] = defaultdict(set)  # by queue: the partitions that it has had pods in
         self._shares: dict[str, dict[str, Share]] = {}
         self.apps: dict[tuple[str, str], App] = {}  # by queue and application; none for a pod that is one by itself
         self.running_apps = Counter[str]()  # by queue, those below it included
@@ -68,6 +69,16 @@ class Usage:
         """What an account holds, without the pods' count and without opening it."""
         account: Mapping[str, int] = self._accounts.get((kind, queue, partition), {})
         return {resource: amount for resource, amount in account.items() if amount and resource != "pods"}
+
+    def partitions_of(self, queue: str) -> Iterable[str]:
+        """Those in which it may have a share or pods."""
+        if queue == names.DEFAULT:
+            return list(self.capacity)
+        return self.capacity.keys() & {
+            names.DEFAULT,
+            *self.tree.branches[queue].queue.allowances,
+            *self._visited[queue],
+        }
 
     def gang_is_short(self, namespace: str, name: str) -> bool:
         """Whether a gang has workers on nodes, but fewer than its size."""
@@ -153,6 +164,7 @@ class Usage:
                     kinds.append(pod.namespace)
                 accounts += [self._accounts[kind, branch.name, partition] for kind in kinds]
                 self.touched.add((partition, branch.name))
+                self._visited[branch.name].add(partition)
         for account in accounts:
             for resource, amount in pod.requests.amounts:
                 account[resource] += sign * amount

@@ -1,6 +1,7 @@
 """Writes the resources' status: only when it has changed, and never often."""
 
 import asyncio
+import random
 import time
 from collections.abc import Awaitable, Callable, Iterator
 
@@ -19,7 +20,9 @@ log = structlog.get_logger()
 ROUND, LONGEST_ROUND = 0.25, 10.0
 # After a round, rest this many times as long as it took, so that status costs a bounded share of the time.
 REST = 20
+FIGURES_PER_SECOND = 20  # statuses in which only figures have moved
 _WRITERS = 8
+Change = tuple[Kind, str, Declared, Json]
 
 
 class StatusWriter:
@@ -41,16 +44,20 @@ class StatusWriter:
                 started, now = time.thread_time(), time.time()
                 self._engine.refresh(now)
                 shown = self._engine.revision
-                changes = list(Statuses(self._engine, self._covered()).changes(now))
+                news, figures = list[Change](), list[Change]()
+                for change in Statuses(self._engine, self._covered()).changes(now):
+                    _, _, declared, status = change
+                    (figures if declared.status.get("conditions") == status["conditions"] else news).append(change)
                 rest += REST * (time.thread_time() - started)
-                # News goes before figures that have merely moved. What a round leaves is worked out anew.
-                changes.sort(key=lambda change: change[2].status.get("conditions") == change[3]["conditions"])
-                left, until = iter(changes), time.monotonic() + LONGEST_ROUND
+                lucky = random.sample(figures, min(len(figures), round(FIGURES_PER_SECOND * max(rest, 1))))
+                rest = max(rest, len(lucky) / FIGURES_PER_SECOND)
+                left, until = iter(news + lucky), time.monotonic() + LONGEST_ROUND
                 await asyncio.gather(*(self._write_until(left, until) for _ in range(_WRITERS)))
-                shown = -1 if next(left, None) else shown
+                if len(lucky) < len(figures) or next(left, None):  # what a round leaves is worked out anew
+                    shown = -1
             await asyncio.sleep(rest)
 
-    async def _write_until(self, changes: Iterator[tuple[Kind, str, Declared, Json]], until: float) -> None:
+    async def _write_until(self, changes: Iterator[Change], until: float) -> None:
         while time.monotonic() < until and (change := next(changes, None)):
             await self._turn()
             await self._write(*change)

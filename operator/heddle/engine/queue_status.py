@@ -24,7 +24,7 @@ def waiting_by_queue(engine: Engine) -> Counter[str]:
 def figures(engine: Engine, name: str) -> dict[str, dict[str, Mapping[str, float]]]:
     """By partition, then by kind of figure, then by resource. Empty figures are left out."""
     usage, found = engine.cluster.usage, {}
-    for partition in sorted(usage.capacity):
+    for partition in sorted(usage.partitions_of(name)):
         share = usage.shares(partition).get(name)
         used, borrowed = usage.peek(USED, name, partition), usage.peek(BORROWED, name, partition)
         if share or used or borrowed:

@@ -151,7 +151,10 @@ class Statuses:
         fields = {key: counts[key] for key in ("pods", "waiting", "unrouted")}
         if policy.fault:
             return fields, Problem("InvalidConstraint", f"{policy.fault}. Its pods wait.")
-        if policy.partition not in (None, names.DEFAULT, *self._engine.catalog.partitions.declared):
+        if (
+            policy.partition not in (None, names.DEFAULT)
+            and policy.partition not in self._engine.catalog.partitions.declared
+        ):
             return fields, Problem(
                 "PartitionNotFound", f'Partition "{policy.partition}" does not exist: its pods wait.'
             )

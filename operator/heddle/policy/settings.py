@@ -122,11 +122,9 @@ class Resolver:
         return {name: (naming, naming and labels, self._serving(name)) for name, labels in self._namespaces.items()}
 
     def _serving(self, namespace: str) -> str:
-        return (
-            ""
-            if self.exempt_namespace(namespace)
-            else self._tree.admitting(namespace, self._namespaces.get(namespace, NO_LABELS))[0]
-        )
+        if self.exempt_namespace(namespace):
+            return ""
+        return next(iter(self._tree.admitting(namespace, self._namespaces.get(namespace, NO_LABELS))))
 
     def _queue(self, pod: Pod, named: str | None) -> str:
         return "" if self.exempt(pod) else named or self._serving(pod.namespace)

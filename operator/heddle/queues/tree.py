@@ -1,6 +1,6 @@
 """The shape of the queue hierarchy, and which queue serves a namespace."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from heddle.api.queue import MAX_DEPTH, Queue
@@ -40,14 +40,14 @@ class Tree:
             inherited = parent.default_partition if parent and parent.default_partition in queue.allowances else None
             branch.default_partition = queue.default_partition or inherited
             self._admitting.add(branch, branch.admits)
-        self._serving: dict[str, tuple[Labels, list[str]]] = {}
+        self._serving: dict[str, tuple[Labels, dict[str, None]]] = {}
 
-    def admitting(self, namespace: str, labels: Labels) -> list[str]:
+    def admitting(self, namespace: str, labels: Labels) -> Collection[str]:
         """The queues that admit a namespace: those that take pods first, and then by name."""
         if namespace not in self._serving or self._serving[namespace][0] is not labels:
             found = self._admitting.matching(namespace_facts(namespace, labels))
             ordered = sorted(found, key=lambda branch: (bool(branch.children), branch.name))
-            self._serving[namespace] = (labels, [branch.name for branch in ordered] or [names.DEFAULT])
+            self._serving[namespace] = (labels, dict.fromkeys([branch.name for branch in ordered] or [names.DEFAULT]))
         return self._serving[namespace][1]
 
     def path(self, name: str) -> tuple[Branch, ...]:

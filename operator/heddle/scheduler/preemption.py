@@ -15,6 +15,7 @@ from heddle.scheduler.claims import Claim, Claimant
 from heddle.scheduler.lots import Lot, Task
 from heddle.scheduler.placement import Placer
 from heddle.scheduler.rights import Aim, Tier
+from heddle.scheduler.wakeups import Vacancies
 
 CONFIRM_EVERY = 5.0
 FIRST_CALM, LONGEST_CALM = 5.0, 300.0
@@ -30,8 +31,8 @@ _CAUSES = {
 
 
 class Preemption:
-    def __init__(self, placer: Placer, backlog: Backlog) -> None:
-        self._placer, self._cluster, self._backlog = placer, placer.cluster, backlog
+    def __init__(self, placer: Placer, backlog: Backlog, vacancies: Vacancies) -> None:
+        self._placer, self._cluster, self._backlog, self._vacancies = placer, placer.cluster, backlog, vacancies
 
     def lift(self, tasks: Iterable[Task]) -> dict[Task, Allocation]:
         """Take these pods' holds away."""
@@ -75,6 +76,7 @@ class Preemption:
         """These holds have been removed for someone else's sake."""
         for hold in holds:
             self._backlog.wake_pod(hold.pod.uid)
+            self._vacancies.note(hold)
 
     def hold(self, claim: Claim) -> None:
         for task, slot in claim.places.items():

@@ -47,7 +47,7 @@ class Scheduler:
         self.placer = Placer(cluster, rng)
         self.backlog = Backlog(cluster)
         self.vacancies = Vacancies(cluster, self.backlog)
-        self.preemption = Preemption(self.placer, self.backlog)
+        self.preemption = Preemption(self.placer, self.backlog, self.vacancies)
         self.reservations = Reservations(self.placer, self.preemption)
         self.in_flight = self.placer.reserved
         self.outbox: list[list[Placement]] = []  # each list is bound together

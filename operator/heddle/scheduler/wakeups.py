@@ -1,8 +1,11 @@
 """When room comes free, wakes just the pods that it can help."""
 
+from functools import cache
+
 import numpy as np
 
 from heddle.cluster.allocation import Allocation
+from heddle.cluster.arrays import Slots
 from heddle.cluster.state import Cluster
 from heddle.framework.reasons import Change
 from heddle.scheduler.backlog import Backlog
@@ -32,6 +35,7 @@ class Vacancies:
         most = {resource: int(cluster.resources.free(resource)[slots].max()) for resource in cluster.resources.names}
         families = {branch for queue in self._queues for branch in tree.path(queue)[:1]}
         self._slots, self._queues = set(), set()
+        neighbours = cache(lambda: self._lowest_priorities(slots))
 
         def may_fit(task: Task) -> bool:
             if task.pod.claims:
@@ -39,7 +43,8 @@ class Vacancies:
             if cluster.usage.holds and task.pod.spec.active_deadline_seconds:
                 return True  # it may fill in on held room
             # A resource that no node has may be one that the profile ignores.
-            return all(amount <= most.get(resource, amount) for resource, amount in task.pod.requests.amounts)
+            fits = all(amount <= most.get(resource, amount) for resource, amount in task.pod.requests.amounts)
+            return fits or self._may_evict(task, neighbours())
 
         self._backlog.wake_where(Change.ROOM, may_fit)
         self._backlog.wake_where(
@@ -52,3 +57,26 @@ class Vacancies:
         for each in self._cluster.residents[slot].values():
             if each.held:
                 self._backlog.wake_pod(each.pod.uid)
+
+    def _lowest_priorities(self, slots: Slots) -> dict[str | None, int]:
+        """Of the pods on these nodes, by queue. Borrowers are also under None."""
+        lowest: dict[str | None, int] = {}
+        for slot in slots:
+            node = self._cluster.nodes.records[slot]
+            for each in self._cluster.residents[slot].values():
+                if node and not each.spared:
+                    priority = each.pod.spec.priority
+                    for key in (each.decision.queue, None)[: 1 + each.borrows(node.partition)]:
+                        lowest[key] = min(lowest.get(key, priority), priority)
+        return lowest
+
+    def _may_evict(self, task: Task, neighbours: dict[str | None, int]) -> bool:
+        """Room that is too little by itself may be enough with that of some victims."""
+        queue, partition, priority = task.decision.queue, task.settings.partition, task.pod.spec.priority
+        if (neighbours.get(queue, priority) if queue else min(neighbours.values(), default=priority)) < priority:
+            return True
+        declared = self._cluster.catalog.partitions.valid.get(partition)
+        if not (declared and declared.reclaim):
+            return False
+        unpromised, use, _ = self._cluster.usage.standing(queue, partition)
+        return None in neighbours or (not unpromised and use < 1 and bool(neighbours.keys() - {queue}))
