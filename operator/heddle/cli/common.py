@@ -1,6 +1,7 @@
 """What the commands share: kubectl's connection flags, one-line errors, and stopping on a signal."""
 
 import contextlib
+import gc
 import signal
 from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
@@ -84,6 +85,8 @@ def serve(main: Coroutine[Any, Any, None]) -> None:
     import asyncio
 
     import uvloop
+
+    gc.set_threshold(50_000)  # nearly all garbage goes by reference count, so frequent passes find nothing
 
     async def until_signalled() -> None:
         task = asyncio.ensure_future(main)

@@ -47,11 +47,10 @@ class Credentials:
     def session(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self._tls, limit=0),
-            headers={"User-Agent": "heddle"},
+            headers={"User-Agent": "heddle", "Accept-Encoding": "identity"},  # compression costs more than it saves
             middlewares=(self._authenticate,),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self._settings.proxy,
-            skip_auto_headers=("Accept-Encoding",),  # compression costs both ends more than it saves
             read_bufsize=2**20,
         )
 
