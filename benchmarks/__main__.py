@@ -1,6 +1,8 @@
 """make bench"""
 
+from collections import defaultdict
 from dataclasses import astuple
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -11,11 +13,15 @@ from rich.table import Table
 
 from benchmarks.chart import bars
 from benchmarks.race import Result, prepared, race
+from benchmarks.steady import steady
 from benchmarks.workloads import WORKLOADS
 from heddle.sandbox import binaries
 
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
 SCHEDULERS = ("heddle", "kube-scheduler")
+STEADY = "steady"
+# Those of a Result after its rate, with their decimals.
+COLUMNS = {"First bind, s": 1, "Peak MB": 0, "CPU ms/pod": 2, "Last Event, s": 0, "Statuses/s": 0, "Lease gap, s": 1}
 
 
 def measure(folder, workload, schedulers, runs, progress):
@@ -23,51 +29,63 @@ def measure(folder, workload, schedulers, runs, progress):
     bar = progress.add_task(f"{workload.name}: creating objects", total=None)
     results = {scheduler: [] for scheduler in schedulers}
     with prepared(folder, workload) as data:
-        for run in range(runs):
-            for scheduler in schedulers:
-                progress.reset(bar, description=f"{workload.name}: {scheduler}, run {run + 1}", total=workload.pods)
-                result = race(folder, data, workload, scheduler, lambda done: progress.update(bar, completed=done))
-                progress.console.print(
-                    f"{workload.name}: {scheduler}: {result.rate:.0f} pods/s, first at {result.first_bind:.1f} s"
-                )
-                results[scheduler].append(astuple(result))
+        for run, scheduler in product(range(runs), schedulers):
+            progress.reset(bar, description=f"{workload.name}: {scheduler}, run {run + 1}", total=workload.pods)
+            result = race(folder, data, workload, scheduler, lambda done: progress.update(bar, completed=done))
+            progress.console.print(
+                f"{workload.name}: {scheduler}: {result.rate:.0f} pods/s, first at {result.first_bind:.1f} s"
+            )
+            results[scheduler].append(astuple(result))
     progress.remove_task(bar)
     return {scheduler: Result(*map(median, zip(*rows, strict=True))) for scheduler, rows in results.items()}
 
 
+def throughput_table(results):
+    table = Table("Workload", "Pods/s", "Ratio", *COLUMNS, title="Heddle / kube-scheduler")
+    for name, by_scheduler in results.items():
+        (ours, *theirs), against = by_scheduler.values(), BY_NAME[name].against
+        ratio = f"{ours.rate / results[against]['heddle'].rate:.0%} of {against}" if against in results else ""
+        rate, *rest = (
+            " / ".join(f"{value:.{digits}f}" for value in column if value)
+            for column, digits in zip(
+                zip(*map(astuple, by_scheduler.values()), strict=True), (0, *COLUMNS.values()), strict=True
+            )
+        )
+        table.add_row(name, rate, f"{ours.rate / theirs[0].rate:.2f}x" if theirs else ratio, *rest)
+    return table
+
+
+def steady_table(folder, schedulers, runs, progress):
+    figures, table = defaultdict(list), Table("With no backlog", "Median")
+    for _, scheduler in progress.track(list(product(range(runs), schedulers)), description=STEADY):
+        for name, value in steady(folder, scheduler).items():
+            progress.console.print(f"{STEADY}: {name}: {value:.1f}")
+            figures[name].append(value)
+    for name, values in figures.items():
+        table.add_row(name, f"{median(values):.1f}")
+    return table
+
+
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(BY_NAME)))
-@click.option("--runs", default=3, show_default=True, help="Runs of each scheduler; the table shows medians.")
+@click.argument("names", nargs=-1, type=click.Choice([*BY_NAME, STEADY]))
+@click.option("--runs", default=3, show_default=True, help="Runs of each scheduler; the tables show medians.")
 @click.option("--heddle-only", is_flag=True, help="Leave kube-scheduler out.")
 @click.option("--chart", type=click.Path(path_type=Path), help="Also draw the rates into this SVG file.")
 def main(names, runs, heddle_only, chart):
     """Race Heddle against kube-scheduler on these workloads, or on all. Run nothing else meanwhile."""
-    console, folder = Console(width=130), binaries.find()
-    table = Table(
-        "Workload", "Pods/s", "Ratio", "First bind, s", "Peak MB", "CPU ms/pod", title="Heddle / kube-scheduler"
-    )
+    console, folder, names = Console(width=150), binaries.find(), names or [*BY_NAME, STEADY]
+    schedulers, results = SCHEDULERS[:1] if heddle_only else SCHEDULERS, {}
     with Progress(console=console, refresh_per_second=1) as progress:
-        plain, rates = None, {}
-        for workload in [BY_NAME[name] for name in names] or WORKLOADS:
-            schedulers = SCHEDULERS if workload.rival and not heddle_only else SCHEDULERS[:1]
-            ours, *theirs = results = measure(folder, workload, schedulers, runs, progress).values()
-            plain = ours if workload.name == "plain" else plain
-            if theirs:
-                rates[workload.name] = {"Heddle": ours.rate, "kube-scheduler": theirs[0].rate}
-            ratio = (
-                f"{ours.rate / theirs[0].rate:.1f}x"
-                if theirs
-                else f"{ours.rate / plain.rate:.0%} of plain"
-                if plain
-                else ""
-            )
-            rate, *rest = (
-                " / ".join(f"{value:.{digits}f}" for value in column)
-                for column, digits in zip(zip(*map(astuple, results), strict=True), (0, 1, 0, 2), strict=True)
-            )
-            table.add_row(workload.name, rate, ratio, *rest)
-    console.print(table)
+        for workload in (BY_NAME[name] for name in names if name != STEADY):
+            racing = SCHEDULERS[:1] if workload.against else schedulers
+            results[workload.name] = measure(folder, workload, racing, runs, progress)
+        if results:
+            console.print(throughput_table(results))
+        if STEADY in names:
+            console.print(steady_table(folder, schedulers, runs, progress))
     if chart:
+        races = {name: each for name, each in results.items() if not BY_NAME[name].against}
+        rates = {name: {scheduler: result.rate for scheduler, result in each.items()} for name, each in races.items()}
         chart.write_text(bars("Pods bound per second", rates))
 
 

@@ -7,9 +7,13 @@ import asyncio
 import contextlib
 import itertools
 import json
+import math
 import os
 import signal
+import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -18,18 +22,25 @@ import uvloop
 
 from heddle.kube.client import Client
 from heddle.kube.credentials import Credentials
+from heddle.model.effects import Patch
 from heddle.sandbox.cluster import install_crds
 from heddle.sandbox.control_plane import ControlPlane
 from tests.builders import path_of
 
-AUDIT = [
-    {
-        "level": "Metadata",
-        "verbs": ["create"],
-        "resources": [{"group": "", "resources": ["pods/binding"]}],
-    }
+
+def recording(verb, group, *resources):
+    """A rule for the audit log."""
+    return {"level": "Metadata", "verbs": [verb], "resources": [{"group": group, "resources": list(resources)}]}
+
+
+BINDINGS = recording("create", "", "pods/binding")
+HEDDLES_CHORES = [
+    recording(*rule) | {"users": ["heddle"]}
+    for rule in (("update", "coordination.k8s.io"), ("patch", "", "pods/status"), ("patch", "heddle.dev"))
 ]
-PATIENCE = 120  # seconds without a binding
+PATIENCE = 180  # seconds without a binding
+LONGEST = 45  # seconds from the first binding; a scheduler that needs longer is judged by what it has bound
+CHURN = 50  # requests a second
 
 
 @dataclass
@@ -38,6 +49,9 @@ class Result:
     first_bind: float
     peak_mb: float
     cpu_ms_per_pod: float
+    last_event: float  # seconds after the last binding
+    statuses_per_second: float
+    lease_gap: float  # the longest time between two renewals
 
 
 def with_client(plane, work):
@@ -58,6 +72,26 @@ def create_all(plane, objects):
 
 
 @contextlib.contextmanager
+def churning(plane, make):
+    async def work(client):
+        for number in itertools.count():
+            if await asyncio.to_thread(done.wait, begun + number / CHURN - time.time()):
+                return
+            method, path, body = make(number)
+            await (client.send(Patch(path, body, "strategic-merge")) if body else client.request(method, path))
+
+    done, begun = threading.Event(), time.time()
+    with ThreadPoolExecutor() as pool:
+        sending = make and pool.submit(with_client, plane, work)
+        try:
+            yield
+        finally:
+            done.set()
+    if sending:
+        sending.result()
+
+
+@contextlib.contextmanager
 def prepared(binaries, workload):
     """An etcd folder that holds the workload, for each run to copy."""
     with ControlPlane(binaries) as plane:
@@ -65,15 +99,19 @@ def prepared(binaries, workload):
         create_all(plane, map(workload.node, range(workload.nodes)))
         for _, group in itertools.groupby(workload.others(workload.nodes), key=lambda body: body["kind"]):
             create_all(plane, group)
+        if workload.settles:
+            plane.start_heddle("--no-leader-elect")
+            wait_until_quiet(plane, "heddle", seconds=3)
+            plane.stop("heddle")
         create_all(plane, map(workload.waiting, range(workload.pods)))
         plane.stop("kube-apiserver")
         plane.children.pop("etcd").stop(signal.SIGTERM)
         yield plane.folder / "etcd"
 
 
-def start(plane, scheduler):
+def start(plane, scheduler, *heddles_flags):
     if scheduler == "heddle":
-        return plane.start_heddle()
+        return plane.start_heddle(*heddles_flags)
     return plane.start_scheduler({"profiles": [{"schedulerName": "heddle"}]})
 
 
@@ -87,25 +125,27 @@ def peak_mb(child):
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
 
 
-def wait_until_quiet(plane):
+def wait_until_quiet(plane, program="kube-apiserver", seconds=0.5):
     """A new API server fills its caches first. That should not be on either scheduler's clock."""
-    server, before = plane.children["kube-apiserver"], -1.0
-    while (now := cpu_seconds(server)) - before > 0.1:
+    child, before = plane.children[program], -1.0
+    while (now := cpu_seconds(child)) - before > 0.1:
         before = now
-        time.sleep(0.5)
+        time.sleep(seconds)
 
 
-def audited(plane, count, progress=lambda done: None):
-    """The first `count` successful requests in the audit log, as they happen."""
+def audited(plane, count, what="binding", progress=lambda done: None, longest=math.inf):
+    """The first `count` successful requests for this resource or subresource, as they happen."""
     entries, unfinished, heard = [], "", time.monotonic()
+    until = heard + longest
     with plane.audit_log.open() as log:
-        while len(entries) < count:
+        while len(entries) < count and time.monotonic() < until:
             time.sleep(0.25)
             plane.check()
             *lines, unfinished = (unfinished + log.read()).split("\n")
-            entries += [line for line in lines if '"code":20' in line]
+            fresh = [line for line in lines if '"code":20' in line and f'resource":"{what}"' in line]
+            entries += fresh
             progress(len(entries))
-            heard = time.monotonic() if lines else heard
+            heard = time.monotonic() if fresh else heard
             if time.monotonic() > heard + PATIENCE:
                 raise TimeoutError(f"stuck at {len(entries)} of {count}")
     return [json.loads(entry) for entry in entries[:count]]
@@ -126,21 +166,27 @@ def moment(entry):
     return datetime.fromisoformat(entry["stageTimestamp"]).timestamp()
 
 
+def so_far(plane, what):
+    return [moment(entry) for entry in audited(plane, sys.maxsize, what, longest=0.1)]
+
+
 def race(binaries, data, workload, scheduler, progress):
-    with ControlPlane(binaries, audit=AUDIT, data=data) as plane:
+    with ControlPlane(binaries, audit=[BINDINGS, *HEDDLES_CHORES], data=data) as plane:
         wait_until_quiet(plane)
-        started = time.time()
-        child = start(plane, scheduler)
-        audited(plane, 1)
-        cpu_before = 0 if workload.from_start else cpu_seconds(child)
-        times = sorted(map(moment, audited(plane, workload.pods, progress)))
-        cpu = cpu_seconds(child) - cpu_before
-        if workload.awaits_events and scheduler == "heddle":
-            delay = last_event(plane, workload.pods) - times[-1]
-            print(f"{workload.name}: the last Event came {delay:.0f} s after the last binding")
+        with churning(plane, workload.churn):
+            started = time.time()
+            child = start(plane, scheduler)
+            audited(plane, 1)
+            cpu_before = 0 if workload.from_start else cpu_seconds(child)
+            times = sorted(map(moment, audited(plane, workload.pods, progress=progress, longest=LONGEST)))
+            cpu = cpu_seconds(child) - cpu_before
+        seconds = times[-1] - (started if workload.from_start else times[0])
         return Result(
-            (len(times) - 1) / (times[-1] - (started if workload.from_start else times[0])),
+            (len(times) - 1) / seconds,
             times[0] - started,
             peak_mb(child),
             1000 * cpu / len(times),
+            last_event(plane, workload.pods) - times[-1] if workload.awaits_events and scheduler == "heddle" else 0,
+            sum(times[0] <= each <= times[-1] for each in so_far(plane, "status")) / seconds,
+            max((later - earlier for earlier, later in itertools.pairwise(so_far(plane, "leases"))), default=0),
         )

@@ -1,22 +1,30 @@
-"""python -m benchmarks.steady: latency at 100 pods/s, idle CPU, and a Partition over 5,000 nodes."""
+"""A cluster of 5,000 nodes with no backlog: latency at 100 pods/s, the webhook, idle CPU, and a Partition."""
 
 import asyncio
 import time
 from statistics import quantiles
 
-import click
-
-from benchmarks.race import AUDIT, audited, cpu_seconds, create_all, moment, start, wait_until_quiet, with_client
+from benchmarks.race import (
+    BINDINGS,
+    audited,
+    cpu_seconds,
+    create_all,
+    moment,
+    recording,
+    start,
+    wait_until_quiet,
+    with_client,
+)
 from benchmarks.workloads import gpu_node, gpu_pod
 from heddle.model.effects import Patch
 from heddle.model.resources import NODES, PODS
-from heddle.sandbox import binaries
 from heddle.sandbox.cluster import install_crds
 from heddle.sandbox.control_plane import ControlPlane
-from tests.builders import expression, partition, path_of
+from heddle.sandbox.processes import free_port
+from tests.builders import expression, partition, path_of, plain_pod, policy
 
 SIZE, RATE, COUNT, IDLE = 5000, 100, 1000, 20
-NODE_PATCHES = {"level": "Metadata", "verbs": ["patch"], "resources": [{"group": "", "resources": ["nodes"]}]}
+ROUTED = 300
 
 
 async def trickle(client):
@@ -46,34 +54,60 @@ def rate(entries):
     return len(entries) / (moment(entries[-1]) - moment(entries[0]))
 
 
-def measure(plane, scheduler):
+async def creation_times(client):
+    """Of pods that the webhook routes and pods that it never sees, in turn. No scheduler acts on either."""
+    times = {"routed": [], "other": []}
+    for number, job in enumerate(list(times) * ROUTED):
+        body = plain_pod(f"dry-{number}", {"job": job}, namespace="default")
+        began = time.perf_counter()
+        reply = await client.request("POST", path_of(body), body, params={"dryRun": "All"})
+        times[job].append(time.perf_counter() - began)
+        assert (b'"schedulerName":"heddle"' in reply) == (job == "routed")
+    return times.values()
+
+
+def latency(plane, scheduler):
     install_crds(plane)
+    create_all(plane, [policy("routed")])
     create_all(plane, map(gpu_node, range(SIZE)))
-    child = start(plane, scheduler)
+    start(plane, scheduler, "--webhook-url", f"https://127.0.0.1:{free_port()}")
     create_all(plane, [gpu_pod("first")])
     audited(plane, 1)
     time.sleep(3)
     wait_until_quiet(plane)
     sent = with_client(plane, trickle)
-    cuts = quantiles((moment(each) - sent[each["objectRef"]["name"]] for each in audited(plane, COUNT + 1)[1:]), n=100)
-    click.echo(f"{scheduler}: creation to binding: p50 {cuts[49] * 1000:.0f} ms, p99 {cuts[98] * 1000:.0f} ms")
-    if scheduler == "heddle":
-        time.sleep(2)
-        before = cpu_seconds(child)
-        time.sleep(IDLE)
-        click.echo(f"heddle: idle: {(cpu_seconds(child) - before) / IDLE:.1%} of a core")
-        with_client(
-            plane, lambda client: client.request("DELETE", PODS.path(namespace="default"), {"gracePeriodSeconds": 0})
-        )
-        create_all(plane, [partition("all", nodeSelector={"matchExpressions": [expression("none", "DoesNotExist")]})])
-        ours = rate(audited(plane, COUNT + 1 + SIZE)[-SIZE:])
-        plane.stop("heddle")
-        with_client(plane, patch_every_node)
-        plain = rate(audited(plane, COUNT + 1 + 2 * SIZE)[-SIZE:])
-        click.echo(f"heddle: a Partition: {ours:.0f} nodes/s, {ours / plain:.0%} of a client that only patches")
+    waits = (moment(each) - sent[each["objectRef"]["name"]] for each in audited(plane, COUNT + 1)[1:])
+    return {f"{scheduler}: creation to binding, p{cut}, ms": ms for cut, ms in percentiles(waits).items()}
 
 
-if __name__ == "__main__":
-    for name in ("heddle", "kube-scheduler"):
-        with ControlPlane(binaries.find(), audit=[*AUDIT, NODE_PATCHES]) as control_plane:
-            measure(control_plane, name)
+def percentiles(seconds):
+    cuts = quantiles(seconds, n=100)
+    return {50: 1000 * cuts[49], 99: 1000 * cuts[98]}
+
+
+def webhook(plane):
+    routed, other = map(percentiles, with_client(plane, creation_times))
+    return {f"the webhook adds, p{cut}, ms": routed[cut] - other[cut] for cut in routed}
+
+
+def idle(plane):
+    before = cpu_seconds(plane.children["heddle"])
+    time.sleep(IDLE)
+    return {"idle, % of a core": 100 * (cpu_seconds(plane.children["heddle"]) - before) / IDLE}
+
+
+def partition_change(plane):
+    with_client(plane, lambda client: client.request("DELETE", PODS.path(namespace="default")))
+    create_all(plane, [partition("all", nodeSelector={"matchExpressions": [expression("none", "DoesNotExist")]})])
+    ours = rate(audited(plane, SIZE, "nodes"))
+    plane.stop("heddle")
+    with_client(plane, patch_every_node)
+    plain = rate(audited(plane, 2 * SIZE, "nodes")[SIZE:])
+    return {"a Partition, nodes/s": ours, "a Partition, % of a client that only patches": 100 * ours / plain}
+
+
+def steady(binaries, scheduler):
+    """Figures by their names."""
+    with ControlPlane(binaries, audit=[BINDINGS, recording("patch", "", "nodes")]) as plane:
+        figures = latency(plane, scheduler)
+        return figures | webhook(plane) | idle(plane) | partition_change(plane) if scheduler == "heddle" else figures

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from heddle.model.resources import NODES, PODS
 from heddle.sandbox.nodes import gpu_class, gpu_slice
 from tests.builders import (
     HOST,
@@ -40,8 +41,12 @@ class Workload:
     from_start: bool = False
     """Time it from the scheduler's start, since much of the work can come before the first binding."""
     awaits_events: bool = False
-    rival: bool = True
-    """Whether kube-scheduler has the feature. If not, the ratio is to Heddle's own rate on `plain`."""
+    settles: bool = False
+    """Heddle has labelled the nodes and written every status before the waiting pods come."""
+    churn: Callable[[int], tuple] | None = None
+    """Makes request number n of those that go on throughout, as arguments for `Client.request`."""
+    against: str | None = None
+    """Where kube-scheduler has no part, the workload that Heddle's rate is compared with."""
 
 
 def gpu_node(number):
@@ -97,9 +102,9 @@ def mixed(number):
     return body
 
 
-def crowd(nodes):
-    """Thirty to a node, in applications of 50."""
-    for number in range(nodes * 30):
+def crowd(nodes, each=30):
+    """Running pods, in applications of 50."""
+    for number in range(nodes * each):
         labels = {"app": f"web-{number // GROUP}"}
         yield pod(f"web-{number}", labels, cpu=1, memory="4Gi", namespace="default", on=f"node-{number % nodes}")
 
@@ -114,15 +119,28 @@ def fat_node(number):
     return body
 
 
-def fat_pod(number):
-    body = anti_affinity(number)
-    body["spec"]["containers"][0]["env"] = [{"name": f"SETTING_{each}", "value": f"{number:040}"} for each in range(50)]
+def fattened(body):
+    name = body["metadata"]["name"]
+    body["spec"]["containers"][0]["env"] = [{"name": f"SETTING_{each}", "value": f"{name:>40}"} for each in range(30)]
     return body
 
 
+def status_update(number):
+    """As kubelets send them: for a running pod and for a node in turn."""
+    condition = {"type": "Ready", "status": "True", "message": f"beat {number}"}
+    resource, name, space = (PODS, "web", "default") if number % 2 else (NODES, "node", "")
+    return "PATCH", resource.path(f"{name}-{number % 5000}", space, "status"), {"status": {"conditions": [condition]}}
+
+
+def pod_ending(number):
+    return "DELETE", PODS.path(f"web-{number}", "default"), None
+
+
 def too_large(nodes):
-    """They can never fit."""
-    return (gpu_pod(f"huge-{number}", {"group": f"huge-{number // GROUP}"}, gpus=9) for number in range(10_000))
+    """Besides running pods: ten thousand that can never fit, each of a Job and with requests of its own."""
+    yield from crowd(nodes, 1)
+    for number in range(10_000):
+        yield gpu_pod(f"huge-{number}", owner=f"Job/huge-{number}", gpus=9, cpu=f"{1000 + number}m")
 
 
 def tenants(count):
@@ -150,13 +168,21 @@ def slices_and_claims(nodes):
 
 WORKLOADS = [
     Workload("small", 500, 3000, gpu_pod, awaits_events=True),
-    Workload("plain", 5000, 5000, gpu_pod),
+    Workload("plain", 5000, 5000, gpu_pod, awaits_events=True),
     Workload("anti-affinity", 5000, 5000, anti_affinity),
     Workload("affinity", 5000, 5000, affinity),
     Workload("rack-spread", 5000, 5000, rack_spread),
     Workload("mixed", 5000, 5000, mixed),
-    Workload("crowded", 5000, 1500, anti_affinity, crowd),
-    Workload("fat", 5000, 3000, fat_pod, node=fat_node),
+    Workload("crowded", 5000, 3000, anti_affinity, crowd),
+    Workload(
+        "fat",
+        5000,
+        3000,
+        lambda number: fattened(anti_affinity(number)),
+        lambda nodes: map(fattened, crowd(nodes)),
+        fat_node,
+        churn=status_update,
+    ),
     Workload(
         "devices",
         1000,
@@ -165,18 +191,19 @@ WORKLOADS = [
         slices_and_claims,
         lambda number: node(f"node-{number}", cpu=96, memory="768Gi"),
     ),
-    Workload("unfit", 5000, 5000, gpu_pod, too_large, rival=False),
-    Workload("100-tenants", 1000, 5000, *tenants(100), rival=False),
-    Workload("1000-tenants", 1000, 5000, *tenants(1000), rival=False),
-    Workload("gang", 5000, 1000, gang_member, rival=False),
-    Workload("cardinality", 5000, 5000, tagged, rival=False),
+    Workload("churn", 5000, 5000, gpu_pod, lambda nodes: crowd(nodes, 1), churn=pod_ending, against="plain"),
+    Workload("unfit", 5000, 5000, gpu_pod, too_large, settles=True, churn=pod_ending, against="churn"),
+    Workload("100-tenants", 5000, 5000, *tenants(100), settles=True, against="plain"),
+    Workload("1000-tenants", 5000, 5000, *tenants(1000), settles=True, against="100-tenants"),
+    Workload("gang", 5000, 1000, gang_member, against="plain"),
+    Workload("cardinality", 5000, 5000, tagged, against="plain"),
     Workload(
         "queues",
         5000,
         5000,
         lambda number: gpu_pod(number, {QUEUE: f"team-{number % 1000}"}),
         thousand_queues,
-        rival=False,
+        against="plain",
     ),
     Workload(
         "preemption",
