@@ -1,3 +1,4 @@
+from heddle.engine import enforcer
 from tests.builders import budget, member, node, partition, policy
 from tests.unit.world import World
 
@@ -73,3 +74,26 @@ def test_exempt_pods_are_spared():
     assert needs_ssd(worker("system", "n", namespace="kube-system"), worker("agent", "n", owner="DaemonSet/d")).wait(
         400
     ).evicted == ["p"]
+
+
+def test_a_pod_that_can_move_is_found_behind_more_hopeless_ones_than_one_piece_holds(monkeypatch):
+    monkeypatch.setattr(enforcer, "_PODS", 3)
+    stuck = [worker(f"large-{each}", "n", cpu=f"{2000 + each}m") for each in range(10)]
+    small = worker("small", "n", cpu=1, priority=5)
+    world = World(node("n"), node("ssd", {"disk": "ssd"}, cpu=1), *stuck, small, evicting(placement="disk=ssd"))
+    for _ in range(290):
+        world.wait(1)
+    assert not world.evicted
+    for _ in range(40):
+        world.wait(1)
+    assert world.evicted == ["small"]
+
+
+def test_a_round_forgets_its_findings_when_the_policy_changes(monkeypatch):
+    monkeypatch.setattr(enforcer, "_PODS", 1)
+    pods = [worker(f"p{each}", "n") for each in range(4)]
+    world = World(node("n"), node("ssd", {"disk": "ssd"}), *pods, evicting(placement="disk=ssd"))
+    for _ in range(400):
+        if world.wait(1).evicted:
+            break
+    assert len(world.add(policy("a")).wait(3).wait(3).wait(400).evicted) == 1

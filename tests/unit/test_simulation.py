@@ -1,10 +1,13 @@
 """Random arrivals, departures and node changes, with the promises of queues checked after each."""
 
+import copy
 import random
 from collections import Counter
+from itertools import product
 
 import pytest
 
+from heddle.cluster.usage import USED
 from tests.builders import GPU, PARTITION, QUEUE, node, partition, pod, queue
 from tests.unit.world import World
 
@@ -116,3 +119,24 @@ def test_queues_keep_their_promises(seed):
     assert not any(each.held for each in world.engine.cluster.allocations.values())
     assert accounts(world.restart().wait(301)) == live
     assert len(world.evicted) == evictions
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_accounts_follow_a_tree_that_is_rearranged_as_a_restart_would_find_them(seed):
+    def books(world):
+        usage = world.engine.cluster.usage
+        used = {key: usage.peek(*key) for key in product((USED, "default"), "abcd", ["default"])}
+        apps = {key: (app.pods, +Counter(app.used)) for key, app in usage.apps.items()}
+        return used, apps, +usage.running_apps, {name: each for name, each in usage.priorities.items() if each}
+
+    rng = random.Random(seed)
+    pods = (pod(f"p{each}", {QUEUE: "abcd"[each % 4], "heddle.dev/app": f"x{each % 3}"}, cpu=1) for each in range(20))
+    world = World(node("n"), *(queue(name, default=10) for name in "abcd"), *pods)
+    for _ in range(30):
+        name, parent = rng.sample("abcd", 2)
+        fields = rng.choice([{"parent": parent}, {"ordering": "Fair"}, {"namespaceLimit": 50}, {}])
+        if ("Queue", name) in world.objects and rng.random() < 0.2:
+            world.remove("Queue", name)
+        else:
+            world.add(queue(name, default=10, **fields))
+        assert books(world) == books(copy.copy(world).restart())

@@ -72,10 +72,8 @@ async def _from_the_pod_alone(client: "Client", body: Any) -> Any:
 
     pod, events = decode_pod(msgspec.json.encode(body)), []
     with contextlib.suppress(ApiError):
-        path, params = (
-            Resource("v1", "events").path(namespace=pod.namespace),
-            {"fieldSelector": f"involvedObject.uid={pod.uid}"},
-        )
+        path = Resource("v1", "events").path(namespace=pod.namespace)
+        params = {"fieldSelector": f"involvedObject.uid={pod.uid}"}
         events = msgspec.json.decode(await client.request("GET", path, params=params))["items"]
     events.sort(key=lambda event: event["metadata"]["creationTimestamp"])
     waits = pod.unscheduled.message if pod.unscheduled else "No scheduler has tried it yet."

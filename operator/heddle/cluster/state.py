@@ -61,10 +61,13 @@ class Cluster:
         return census
 
     def set_queues(self, tree: Tree) -> None:
-        if not self.usage.adopt(tree):
-            self.usage.reset(tree)
-            for allocation in self.allocations.values():
-                self.usage.charge(allocation, 1)
+        moved = self.usage.rearranged(tree)
+        followers = [each for each in self.allocations.values() if each.decision.queue in moved] if moved else []
+        for allocation in followers:
+            self.usage.charge(allocation, -1)
+        self.usage.adopt(tree)
+        for allocation in followers:
+            self.usage.charge(allocation, 1)
 
     def put_node(self, node: Node) -> None:
         self._set_node(self.slot(node.name), node)

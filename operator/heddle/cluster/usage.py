@@ -41,11 +41,7 @@ class Usage:
         self._nodes = nodes
         self.capacity: dict[str, Account] = defaultdict(lambda: defaultdict(int))  # by partition
         self.touched: set[Hashable] = set()  # (partition, queue) and (partition, queue, app), for whoever orders them
-        self.reset(Tree({}))
-
-    def reset(self, tree: Tree) -> None:
-        """The caller then charges every allocation again."""
-        self.tree = tree
+        self.tree = Tree({})
         self._accounts: dict[tuple[str, str, str], Account] = defaultdict(lambda: defaultdict(int))
         self._visited: dict[str, set[str]] = defaultdict(set)  # by queue: the partitions that it has had pods in
         self._shares: dict[str, dict[str, Share]] = {}
@@ -55,12 +51,20 @@ class Usage:
         self.holds = 0
         self.gangs: dict[tuple[str, str], tuple[int, int]] = {}  # by namespace and name: workers on nodes, and size
 
-    def adopt(self, tree: Tree) -> bool:
-        """Switch to a tree if that leaves every account as it is."""
-        if same := _layout(tree) == _layout(self.tree):
-            self.tree = tree
-            self._shares.clear()
-        return same
+    def rearranged(self, tree: Tree) -> set[str]:
+        """The queues whose pods this tree charges to other accounts."""
+        return {name for name, _ in _layout(tree).items() ^ _layout(self.tree).items()}
+
+    def adopt(self, tree: Tree) -> None:
+        """The pods of rearranged queues must not be charged meanwhile."""
+        if gone := self.tree.branches.keys() - tree.branches.keys():
+            for key in [key for key in self._accounts if key[1] in gone]:
+                del self._accounts[key]
+            for name in gone:
+                for ledger in (self._visited, self.running_apps, self.priorities):
+                    ledger.pop(name, None)
+        self.tree = tree
+        self._shares.clear()
 
     def account(self, kind: str, queue: str, partition: str) -> Account:
         return self._accounts[kind, queue, partition]
@@ -95,11 +99,9 @@ class Usage:
 
     def standing(self, queue: str, partition: str) -> tuple[bool, float, float]:
         """Lower goes first: queues with a guarantee, by use over it and then by its size; then the others by use."""
-        share, used, capacity = (
-            self.shares(partition).get(queue),
-            self.account(USED, queue, partition),
-            self.capacity[partition],
-        )
+        share = self.shares(partition).get(queue)
+        used = self.account(USED, queue, partition)
+        capacity = self.capacity[partition]
         if share and (promised := [(resource, figure) for resource, figure in share.guarantee.items() if figure]):
             size = max(figure / (capacity[resource] or 1) for resource, figure in promised)
             return False, max(used[resource] / figure for resource, figure in promised), -size
@@ -188,8 +190,8 @@ class Usage:
         return accounts
 
 
-def _layout(tree: Tree) -> object:
+def _layout(tree: Tree) -> dict[str, Hashable]:
     return {
-        name: ([each.name for each in branch.path], branch.queue.fair, branch.queue.namespace_limit < 1)
+        name: (branch.queue.fair, *((each.name, each.queue.namespace_limit < 1) for each in branch.path))
         for name, branch in tree.branches.items()
     }

@@ -9,6 +9,7 @@ import msgspec
 import structlog
 
 from heddle.controllers.bell import Bell
+from heddle.engine.engine import Engine
 from heddle.engine.sources import Source
 from heddle.kube.client import ApiError, Client
 from heddle.kube.extenders import Extender
@@ -17,7 +18,6 @@ from heddle.model.effects import Advice, ExtenderBinding
 from heddle.model.pod import Pod
 from heddle.model.resources import NODES, PODS
 from heddle.model.wire import Json, Object, decoder
-from heddle.scheduler.scheduler import Scheduler
 
 log = structlog.get_logger()
 
@@ -32,8 +32,8 @@ class _WholeNode(NamedTuple):
 
 
 class Consultant:
-    def __init__(self, client: Client, scheduler: Scheduler, decide: Bell) -> None:
-        self._client, self._scheduler, self._decide = client, scheduler, decide
+    def __init__(self, client: Client, engine: Engine, decide: Bell) -> None:
+        self._client, self._engine, self._scheduler, self._decide = client, engine, engine.scheduler, decide
         self._nodes: dict[str, msgspec.Raw] = {}
         self.bell = Bell()
 
@@ -62,7 +62,8 @@ class Consultant:
             except _FAULTS as error:
                 log.warning("extender failed", pod=str(task.pod), error=str(error))
                 task.advice = Advice(frozenset(), failure=f"An extender failed: {error}")
-        scheduler.consulted(lot, time.time())
+        if self._engine.advance(now := time.time()):  # otherwise resources have changed, and the lot is in line again
+            scheduler.consulted(lot, now)
         self._decide.ring()
         await asyncio.sleep(0)
 

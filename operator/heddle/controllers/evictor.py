@@ -40,7 +40,7 @@ class Evictor:
     def _next(self) -> Coroutine[None, None, None] | None:
         deadlines, outbox, now = self._engine.labeller.deadlines, self._engine.cluster.disruptions.outbox, time.time()
         if not self._stale() and deadlines.due <= now:
-            self._engine.refresh(now)  # the taint may have just been withdrawn
+            self._engine.advance(now)  # the taint may have just been withdrawn
             if expulsion := deadlines.pop(now, RETRY_AFTER):
                 return self._expel(expulsion)
         return self._evict(outbox.popleft()) if outbox else None

@@ -56,18 +56,13 @@ class Operator:
     def __init__(
         self, client: Client, engine: Engine, installation: Installation, lease: Lease | None, health: Health
     ) -> None:
-        self._client, self._engine, self._installation, self._lease, self._health = (
-            client,
-            engine,
-            installation,
-            lease,
-            health,
-        )
+        self._client, self._engine, self._installation = client, engine, installation
+        self._lease, self._health = lease, health
         self._bell = Bell()
         self._declarations = Declarations(client, engine.catalog, self._declare)
         self._watches = [Watch(client, source, self._bell.ring) for source in sources.all_sources(engine)]
         self._events = Events(client)
-        self._consultant = Consultant(client, engine.scheduler, self._bell)
+        self._consultant = Consultant(client, engine, self._bell)
         self._binder = Binder(client, engine.scheduler, self._events, self._bell, self._consultant)
         self._node_writer = NodeWriter(client, engine)
         self._evictor = Evictor(client, engine, self._events, self._stale)
@@ -85,7 +80,7 @@ class Operator:
             await self._follow(loops)
             if lease and not lease.held:
                 await self._stand_by(lease, loops)
-            self._engine.refresh(time.time())
+            self._engine.advance(time.time())
             if url := self._installation.webhook_url:
                 await stack.enter_async_context(self._webhook.serving(url.host, url.port or 443))
             await self._lead(loops)
@@ -139,7 +134,7 @@ class Operator:
         while True:
             now, started = time.time(), time.monotonic()
             self._health.beats["the scheduling loop"] = started
-            engine.refresh(now)
+            engine.advance(now)
             while binder.has_room and time.monotonic() < started + SLICE and engine.step(now):
                 pass
             binder.dispatch()

@@ -40,9 +40,8 @@ class StatusWriter:
         shown = -1
         while True:
             rest = ROUND
-            if shown != self._engine.revision:
-                started, now = time.thread_time(), time.time()
-                self._engine.refresh(now)
+            if shown != self._engine.revision and self._engine.advance(now := time.time()):
+                started = time.thread_time()
                 shown = self._engine.revision
                 news, figures = list[Change](), list[Change]()
                 for change in Statuses(self._engine, self._covered()).changes(now):

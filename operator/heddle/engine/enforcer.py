@@ -1,8 +1,12 @@
-"""`duringExecution: Evict`: moves running pods whose partition or placement no longer holds."""
+"""`duringExecution: Evict`: moves running pods whose partition or placement no longer holds.
+
+A round checks every watched pod, and then tries to move those that have been misplaced for long enough. Both go in
+pieces, since one policy can misplace a whole cluster.
+"""
 
 import contextlib
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.constraints import satisfied
@@ -13,40 +17,65 @@ from heddle.policy.settings import Settings
 from heddle.scheduler.scheduler import Scheduler
 
 REVIEW_EVERY = 2.0
-_PAUSE_PER_POD = 0.001  # so that watching many pods takes a bounded share of the time
-_EVICTIONS = 200  # in one review
+_PAUSE_PER_POD, _PAUSE_PER_PIECE = 0.001, 0.1  # so that watching many pods takes a bounded share of the time
+_PODS, _EVICTIONS = 500, 200  # the most in one piece
 
 
 class Enforcer:
     def __init__(self, scheduler: Scheduler, planner: Planner) -> None:
         self._scheduler, self._cluster, self._planner = scheduler, scheduler.cluster, planner
         self._moved: set[str] = set()  # evicted, and not gone yet
-        self.since: dict[str, float] = {}  # by uid: when the pod was first seen misplaced
-        self.due = 0.0
+        self._since: dict[str, float] = {}  # by uid: when the pod was first seen misplaced
+        self.restart()
+
+    def restart(self) -> None:
+        """Resources have changed, so what this round has found may no longer be so."""
+        self.unchecked: list[Allocation] = []
+        self._misplaced: list[tuple[Allocation, Settings]] = []
+        self._ripe = deque[tuple[Allocation, Settings]]()
+        self.due = self._next_round = 0.0
 
     def review(self, now: float) -> None:
+        if not (self.unchecked or self._ripe):
+            self._begin(now)
+        if not self._ripe:
+            self._check(self.unchecked[-_PODS:])
+            del self.unchecked[-_PODS:]
+            if self.unchecked:
+                self.due = now + _PAUSE_PER_PIECE
+                return
+            self._conclude(now)
+        if self._ripe:
+            self._mend(now)
+        self.due = now + REVIEW_EVERY if self._ripe else self._next_round
+
+    def _begin(self, now: float) -> None:
         cluster = self._cluster
         policies = [policy for policy in cluster.catalog.policies.valid.values() if policy.during_execution == "Evict"]
         watched = {each for policy in policies for each in cluster.counts.select(policy.selects)}
-        self.due = now + REVIEW_EVERY + _PAUSE_PER_POD * len(watched) if policies else math.inf
+        self.unchecked = sorted(watched, key=lambda each: each.app)
+        self._next_round = now + REVIEW_EVERY + _PAUSE_PER_POD * len(watched) if policies else math.inf
 
+    def _check(self, allocations: list[Allocation]) -> None:
         alike: dict[tuple[Settings, str, object], list[Allocation]] = defaultdict(list)
-        for each in filter(self._movable, watched):
-            settings = self._scheduler.resolver.resolve(each.pod)
-            alike[settings, each.app, each.decision].append(each)
-        misplaced = [
+        for each in filter(self._movable, allocations):
+            alike[self._scheduler.resolver.resolve(each.pod), each.app, each.decision].append(each)
+        self._misplaced += [
             (each, settings) for (settings, *_), group in alike.items() for each, _ in self._violations(settings, group)
         ]
-        self.since = {each.pod.uid: self.since.get(each.pod.uid, now) for each, _ in misplaced}
-        settled = now - cluster.config.eviction.settle_seconds
-        ripe = [pair for pair in misplaced if self.since[pair[0].pod.uid] <= settled]
-        if ripe:
-            self._mend(sorted(ripe, key=lambda pair: pair[0].dearness), now)
+
+    def _conclude(self, now: float) -> None:
+        misplaced, self._misplaced = self._misplaced, []
+        self._since = {each.pod.uid: self._since.get(each.pod.uid, now) for each, _ in misplaced}
+        settled = now - self._cluster.config.eviction.settle_seconds
+        ripe = (pair for pair in misplaced if self._since[pair[0].pod.uid] <= settled)
+        self._ripe = deque(sorted(ripe, key=lambda pair: pair[0].dearness))
 
     def _movable(self, allocation: Allocation) -> bool:
         pod = allocation.pod
         return (
-            allocation.state is State.BOUND
+            self._cluster.allocations.get(pod.uid) is allocation
+            and allocation.state is State.BOUND
             and pod.spec.scheduler_name in self._scheduler.profiles
             and not allocation.spared
         )
@@ -69,33 +98,30 @@ class Enforcer:
             if cause and nodes.present[each.slot] and not nodes.settling[each.slot]
         ]
 
-    def _mend(self, ripe: list[tuple[Allocation, Settings]], now: float) -> None:
+    def _mend(self, now: float) -> None:
         """Each eviction is played out before the next pod is judged, so no more go than it takes."""
         cluster, evictions, hopeless = self._cluster, list[tuple[list[Allocation], str]](), set()
-        planner = self._planner
+        planner, budget = self._planner, _PODS
         self._moved = {
             uid for uid in self._moved & cluster.allocations.keys() if cluster.allocations[uid].state is State.LEAVING
         }
         with cluster.transaction():
             self._replace([cluster.allocations[uid] for uid in self._moved], now)  # those may be yet to come
-            for allocation, settings in ripe:
+            while self._ripe and budget > 0 and len(evictions) < _EVICTIONS:
+                allocation, settings = self._ripe.popleft()
                 pod = allocation.pod
                 case = (settings, pod.spec, pod.requests, allocation.slot)
-                if (
-                    case in hopeless
-                    or len(evictions) == _EVICTIONS
-                    or not (violations := self._violations(settings, [allocation]))
-                ):
+                if case in hopeless or not self._movable(allocation):
                     continue
                 together = cluster.companions(allocation)
+                budget -= len(together)
                 pods = [each.pod for group, _ in [*evictions, (together, "")] for each in group]
-                if cluster.allocations[pod.uid] is not allocation or cluster.disruptions.obstacle(pods, now):
+                violations = self._violations(settings, [allocation])
+                if not violations or cluster.disruptions.obstacle(pods, now):
                     continue
                 assert settings.evicts is not None
-                owner, nodes = (
-                    f"PlacementPolicy/{settings.evicts.name}",
-                    {each.pod.node for each in together} & planner.partition_of.keys(),
-                )
+                owner = f"PlacementPolicy/{settings.evicts.name}"
+                nodes = {each.pod.node for each in together} & planner.partition_of.keys()
                 with cluster.transaction() as trial:
                     if self._replace(together, now) and not planner.blast.admit(
                         owner, 0, nodes, planner.partition_of, now

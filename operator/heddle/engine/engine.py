@@ -1,6 +1,7 @@
 """Holds the core together: objects from the API server go in, and work for the controllers comes out."""
 
 import random
+from collections import deque
 
 from heddle.api import kinds
 from heddle.api.config import Config
@@ -22,6 +23,8 @@ from heddle.model.wire import Json, Labels
 from heddle.queues.tree import Tree
 from heddle.scheduler.scheduler import Scheduler
 
+BATCH = 500  # pods that are looked at again in one go
+
 
 class Engine:
     def __init__(self, config: Config, seed: int | None = None) -> None:
@@ -35,6 +38,7 @@ class Engine:
         self.nodes: dict[str, Node] = {}
         self.revision = 0  # grows with every change that a status may show
         self._reload = self._restock = False
+        self._outdated = deque[str]()  # the uids of the pods that a change of resources or namespaces may bear on
         self._claimants: dict[str, set[str]] = {}  # the uids of the pods that name each ResourceClaim
         self._daemon_sets: set[str] = set()
         self._basis = self.scheduler.resolver.basis()
@@ -42,28 +46,36 @@ class Engine:
     @property
     def due(self) -> float:
         """When `step` next has something to do."""
-        return (
-            0.0
-            if self._reload or self._restock
-            else min(self.labeller.due, self.scheduler.due, self.enforcer.due, self.drainer.due)
-        )
+        if self._reload or self._restock or self._outdated:
+            return 0.0
+        return min(self.labeller.due, self.scheduler.due, self.enforcer.due, self.drainer.due)
 
     def refresh(self, now: float) -> None:
         """Bring all that is derived up to date. Call it only once every list is complete."""
+        while not self.advance(now):
+            pass
+
+    def advance(self, now: float) -> bool:
+        """The same in pieces, since one new Queue can concern every pod. Returns whether all is done."""
         if self._restock:
             self._take_stock()
         if self._reload:
             self._reload = False
-            self._observe_again()
-            self.scheduler.reload()
-            self.enforcer.due = self.drainer.due = 0.0
+            self._mark_outdated()
+            self.scheduler.backlog.wake_all()
+            self.enforcer.restart()
+            self.drainer.due = 0.0
+        for _ in range(min(BATCH, len(self._outdated))):
+            self._look_again(self._outdated.popleft())
         if self.labeller.due <= now:
             self.labeller.review(now)
             self.revision += 1
+        return not self._outdated
 
     def step(self, now: float) -> bool:
-        """Make the evictions that are due, and decide on one waiting pod. Returns whether there was one."""
-        self.refresh(now)
+        """Make the evictions that are due, and decide on one waiting pod. Returns whether there was work."""
+        if not self.advance(now):
+            return True  # nothing is decided on accounts that are half moved
         if self.enforcer.due <= now:
             self.enforcer.review(now)
         if self.drainer.due <= now and self.drainer.review(now):
@@ -142,7 +154,7 @@ class Engine:
         new, self.pods[pod.uid] = pod.uid not in self.pods, pod
         self.revision += 1
         if pod.node:
-            self._put_bound(pod)
+            self._put_bound(pod, self._decision(pod))
         elif pod.deleting:
             self.scheduler.withdraw(pod.uid)
         elif pod.spec.scheduler_name in self.scheduler.profiles:
@@ -185,23 +197,29 @@ class Engine:
             self.put_pod(self.pods[uid])
         self.scheduler.backlog.notice(Change.DEVICES)
 
-    def _observe_again(self) -> None:
-        """What stands in for a decision follows the resources, so that a restart would come to the same."""
+    def _mark_outdated(self) -> None:
         before, self._basis = self._basis, self.scheduler.resolver.basis()
-        if changed := {name for name, basis in self._basis.items() if before.get(name) != basis}:
-            for allocation in [each for each in self.cluster.allocations.values() if each.pod.namespace in changed]:
-                if allocation.pod.node and self._decision(allocation.pod) != allocation.decision:
-                    self._put_bound(allocation.pod)
+        changed = {name for name, basis in self._basis.items() if before.get(name) != basis}
+        running = [uid for uid, pod in self.pods.items() if pod.node and pod.namespace in changed] if changed else []
+        self._outdated = deque(dict.fromkeys([*self._outdated, *running, *self.scheduler.backlog.tasks]))
+
+    def _look_again(self, uid: str) -> None:
+        """What stands in for a decision follows the resources, so that a restart would come to the same."""
+        allocation = self.cluster.allocations.get(uid)
+        if task := self.scheduler.backlog.tasks.get(uid):
+            self.scheduler.submit(task.pod)
+        elif allocation and allocation.pod.node and (decision := self._decision(allocation.pod)) != allocation.decision:
+            self._put_bound(allocation.pod, decision)
+        self.revision += 1
 
     def _decision(self, pod: Pod) -> Decision:
         stored = decode_decision(pod.annotations[names.DECISION]) if names.DECISION in pod.annotations else None
         return stored or self.scheduler.resolver.observe(pod)
 
-    def _put_bound(self, pod: Pod) -> None:
+    def _put_bound(self, pod: Pod, decision: Decision) -> None:
         cluster = self.cluster
         self.scheduler.forget(pod.uid)
         slot = cluster.slot(pod.node)
-        decision = self._decision(pod)
         if pod.deleting:
             cluster.disruptions.settled(pod.uid)
         state = State.LEAVING if cluster.disruptions.going(pod) else State.BOUND

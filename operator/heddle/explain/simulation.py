@@ -64,6 +64,8 @@ class Simulation:
         engine, scheduler, evictions = self._engine, self._engine.scheduler, self._engine.cluster.disruptions.outbox
         while engine.step(self.now):
             pass
+        while engine.enforcer.unchecked:  # here there is nobody to leave time for
+            engine.enforcer.review(self.now)
         acted = bool(scheduler.outbox or evictions)
         for unit in scheduler.outbox:
             for placement in unit:

@@ -66,12 +66,8 @@ def owner_of(document: Document, namespace: str) -> Json:
 
 def pods_of(engine: Engine, owner: Json, classes: list[Json], now: float) -> list[Pod]:
     """Raises ValueError, KeyError or TypeError for a malformed workload."""
-    kind, name, namespace, spec = (
-        owner["kind"],
-        owner["metadata"]["name"],
-        owner["metadata"]["namespace"],
-        owner["spec"],
-    )
+    kind, spec = owner["kind"], owner["spec"]
+    name, namespace = owner["metadata"]["name"], owner["metadata"]["namespace"]
     template = copy.deepcopy(owner if kind == "Pod" else spec["template"])
     metadata = template.get("metadata", {}) | {
         "name": name,

@@ -110,13 +110,17 @@ class _ClaimSpec(_Qualities, frozen=True):
     selector: LabelSelector | None = None
 
 
-class Claim(Object, frozen=True):
-    spec: _ClaimSpec
+class _Storage(Object, frozen=True):
+    spec: _Qualities
     status: _Status = _Status()
 
     @property
     def class_name(self) -> str:
         return self.metadata.annotations.get(_BETA_CLASS, self.spec.storage_class_name)
+
+
+class Claim(_Storage, frozen=True):
+    spec: _ClaimSpec
 
     @property
     def size(self) -> int:
@@ -156,13 +160,8 @@ class _VolumeSpec(_Qualities, frozen=True):
         return (self.csi.driver, self.csi.volume_handle) if self.csi else super().attachment()
 
 
-class PersistentVolume(Object, frozen=True):
+class PersistentVolume(_Storage, frozen=True):
     spec: _VolumeSpec
-    status: _Status = _Status()
-
-    @property
-    def class_name(self) -> str:
-        return self.metadata.annotations.get(_BETA_CLASS, self.spec.storage_class_name)
 
     @property
     def size(self) -> int:

@@ -168,10 +168,8 @@ class ControlPlane:
 
     def _write_credentials(self) -> None:
         keys = self_signed("127.0.0.1", timedelta(days=365))
-        self.certificate, self.key = (
-            self.write("tls.crt", keys.certificate.decode()),
-            self.write("tls.key", keys.key.decode()),
-        )
+        self.certificate = self.write("tls.crt", keys.certificate.decode())
+        self.key = self.write("tls.key", keys.key.decode())
         self.tokens = {user: secrets.token_hex(16) for user in _USERS}
         self.write(
             "tokens.csv",

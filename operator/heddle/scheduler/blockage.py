@@ -36,11 +36,9 @@ class Blockage:
         ]
         needed, found, unit = self._minimum, sum(fit for _, _, fit in sizes), "pods"
         if sum(count for _, count, _ in sizes) == needed and all(gpus or count == fit for gpus, count, fit in sizes):
-            needed, found, unit = (
-                sum(gpus * count for gpus, count, _ in sizes),
-                sum(gpus * fit for gpus, _, fit in sizes),
-                "GPUs",
-            )
+            needed = sum(gpus * count for gpus, count, _ in sizes)
+            found = sum(gpus * fit for gpus, _, fit in sizes)
+            unit = "GPUs"
         has = "the best has" if self._where else "there is room for"
         message = f"{self._gang} needs {needed} {unit}{self._where}; {has} {found}."
         blocked = refusal(reasons.GANG_BLOCKED.of(message))

@@ -45,10 +45,8 @@ class Claimant:
             for task in self._tasks:
                 hunt, nodes = hunts[task.shape], region
                 if pinned:
-                    hunt, nodes = (
-                        Hunt(self._placer, self.rights[task.shape], self._now),
-                        np.arange(len(region)) == pinned[task],
-                    )
+                    hunt = Hunt(self._placer, self.rights[task.shape], self._now)
+                    nodes = np.arange(len(region)) == pinned[task]
                 slot = self._make_room(task, hunt, nodes, claim)
                 self.obstacle = self.obstacle or hunt.obstacle
                 if slot is None:

@@ -39,12 +39,8 @@ class GangAttempt:
         lifted: dict[Task, Allocation],
         now: float,
     ) -> None:
-        self._placer, self._cluster, self._preemption, self._reservations = (
-            placer,
-            placer.cluster,
-            preemption,
-            reservations,
-        )
+        self._placer, self._cluster = placer, placer.cluster
+        self._preemption, self._reservations = preemption, reservations
         self._lot, self._lifted, self._now = lot, lifted, now
         self._reserved = reservations.release(lot)
         first = lot.first

@@ -43,10 +43,8 @@ class Reservations:
         now: float,
     ) -> bool:
         """Returns whether the gang holds room now."""
-        config, partition = (
-            self._cluster.config.gangs,
-            max(tasks, key=lambda task: task.pod.requests.gpus).settings.partition,
-        )
+        config = self._cluster.config.gangs
+        partition = max(tasks, key=lambda task: task.pod.requests.gpus).settings.partition
         if before and now >= before.since + config.hold_seconds:
             lot.plan_at = now + config.hold_seconds / 3  # the next gang's turn
             return False

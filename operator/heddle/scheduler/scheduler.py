@@ -98,12 +98,6 @@ class Scheduler:
             if task.unit and lot and lot.parked:  # it may have lost its quorum, or what blocked it
                 self.backlog.wake(lot)
 
-    def reload(self) -> None:
-        """A resource or a namespace has changed, so any waiting pod's settings or verdict may have."""
-        self.backlog.wake_all()
-        for task in list(self.backlog.tasks.values()):
-            self.submit(task.pod)
-
     def step(self, now: float) -> bool:
         """Try the next lot. Returns whether there was one."""
         self.vacancies.announce()
