@@ -1,11 +1,17 @@
+import asyncio
 import copy
 import signal
 import subprocess
 import sys
 import time
 
+import pytest
+
 from heddle.controllers.probes import Health
 from heddle.kube import lease
+from heddle.kube.client import ApiError, Client
+from heddle.kube.credentials import Credentials
+from heddle.model.resources import LEASES
 from tests.builders import attribute, node, partition, pod, queue, taint
 from tests.e2e.harness import eventually, throughout
 from tests.e2e.proxy import Proxy
@@ -66,6 +72,33 @@ def test_an_outage_longer_than_the_lease_is_ridden_out(cluster, plane):
         cluster.create(pod("p"))
         cluster.wait_running(1)
         cluster.kill()
+
+
+def test_a_long_decision_keeps_the_lease_and_an_endless_one_loses_it(cluster, plane, monkeypatch):
+    for name, seconds in {"RENEW_EVERY": 0.1, "RENEW_DEADLINE": 2, "STUCK_AFTER": 3}.items():
+        monkeypatch.setattr(lease, name, seconds)
+
+    def decide_for(seconds):
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            pass
+
+    async def lead():
+        async with Client(Credentials(str(plane.kubeconfig))) as client:
+            mine = lease.Lease(client)
+            assert await mine.acquire(patience=20)
+            keeping = asyncio.create_task(mine.keep())
+            await asyncio.sleep(0.2)
+            decide_for(2.5)
+            mine.fence()
+            decide_for(3)
+            with pytest.raises(ApiError, match="does not hold"):
+                mine.fence()
+            with pytest.raises(lease.LeaseLostError):
+                await keeping
+            await client.request("DELETE", LEASES.path(lease.NAME, "kube-system"), fenced=False)
+
+    asyncio.run(lead())
 
 
 def test_liveness_names_a_loop_that_has_stopped_coming_round():

@@ -341,3 +341,11 @@ def test_only_the_first_blocked_gang_holds_room_and_one_that_can_never_fit_holds
     assert cluster(2).add(*gang("g", 3, gpus=8), pod("old", gpus=1, on="n0")).add(pod("p", gpus=8)).node_of("p")
     apart = [policy("a", maxPer={"node": 1}), *gang("g", 3, labels={"job": "a"}, gpus=4)]
     assert cluster(2).add(*apart).add(pod("p", gpus=8)).node_of("p")
+
+
+@pytest.mark.parametrize(("allowed", "evictions"), [(2, 0), (3, 3)])
+def test_the_victims_of_all_members_count_against_one_disruption_budget(allowed, evictions):
+    nodes = [node(f"n{number}", gpus=8) for number in range(4)]
+    guarded = [pod(f"db-{number}", {"app": "db"}, gpus=8, on=f"n{number}") for number in range(4)]
+    world = World(*nodes, *guarded, budget("db", allowed, app="db")).add(*gang("g", 3, gpus=8, priority=9))
+    assert len(world.evicted) == evictions

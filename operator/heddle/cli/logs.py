@@ -30,6 +30,8 @@ def configure(level: str = "info") -> None:
     logging.captureWarnings(capture=True)
     # Kopf warns that it leaves signals alone outside the main thread, which is why it runs there.
     logging.getLogger("kopf._core.reactor.running").setLevel(logging.ERROR)
+    # uvloop calls it fatal when a request is cancelled just as its TLS handshake ends.
+    logging.getLogger("asyncio").addFilter(lambda record: "<TCPTransport closed=True" not in record.getMessage())
     logging.getLogger("heddle").setLevel(level.upper())
     structlog.configure(
         processors=[*common, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],

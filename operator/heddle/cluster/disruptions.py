@@ -32,15 +32,15 @@ class Disruptions:
         """How many disruptions evicting these pods takes from each budget."""
         return Counter(budget.key for pod in pods if not self.going(pod) for budget in self._covering(pod))
 
-    def obstacle(self, pods: list[Pod], now: float) -> str | None:
-        """Why these pods cannot all be evicted now."""
+    def obstacle(self, pods: list[Pod], now: float, planned: Counter[str] | None = None) -> str | None:
+        """Why these pods cannot all be evicted now, on top of the `cost` of evictions that are only planned."""
         for pod in pods if self._budgets or self._refused else ():
             if pod.uid in self._refused and self._refused[pod.uid][0] > now:
                 return self._refused[pod.uid][1]
             if len(self._covering(pod)) > 1 and not self.going(pod):
                 return f"more than one PodDisruptionBudget covers {pod}"
         for key, count in self.cost(pods).items() if self._budgets else ():
-            if count > self._budgets[key].allowed - self._spent[key]:
+            if count > self._budgets[key].allowed - self._spent[key] - (planned[key] if planned else 0):
                 return f"PodDisruptionBudget {key} does not allow it"
         return None
 

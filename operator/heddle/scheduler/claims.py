@@ -1,5 +1,6 @@
 """Simulates the whole placement of pods that do not fit yet. It always rolls back, and yields a claim."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -21,6 +22,7 @@ COMPARED, COMPARED_IN_A_UNIT = 12, 3
 class Claim:
     places: dict[Task, int] = field(default_factory=dict)
     victims: list[Victim] = field(default_factory=list)
+    spent: Counter[str] = field(default_factory=Counter)  # of each disruption budget
 
 
 class Claimant:
@@ -63,7 +65,8 @@ class Claimant:
         if not rights.any or task.profile.refusal(cycle) or task.profile.feasible(cycle).any():
             return {}
         rights.survey()
-        plans = Hunt(self._placer, rights, self._now).plans(task, cycle, self._cluster.nodes.present, COMPARED, [])
+        hunt = Hunt(self._placer, rights, self._now)
+        plans = hunt.plans(task, cycle, self._cluster.nodes.present, COMPARED, Counter())
         return {self._cluster.nodes.names[plan.slot]: plan.victims for plan in plans}
 
     def _make_room(self, task: Task, hunt: Hunt, region: Mask, claim: Claim) -> int | None:
@@ -80,16 +83,19 @@ class Claimant:
             )
         for plan in self._plans(task, hunt, cycle, region, claim):
             with self._cluster.transaction() as trial:
-                for each in {each for victim in plan.victims for each in victim.pods}:
+                taken = {each for victim in plan.victims for each in victim.pods}
+                for each in taken:
                     self._cluster.remove(each)
                 if task.profile.feasible(self._placer.imagine(task, self._now))[plan.slot]:
                     trial.commit()
                     claim.victims += plan.victims
+                    running = (each.pod for each in taken if each.state is State.BOUND)
+                    claim.spent.update(self._cluster.disruptions.cost(running))
                     return plan.slot
         return None
 
     def _plans(self, task: Task, hunt: Hunt, cycle: Cycle, region: Mask, claim: Claim) -> list[Plan]:
-        spent = [each for victim in claim.victims for each in victim.pods]
+        spent = claim.spent
         if not task.advice or task.advice.victims is None or len(self._tasks) > 1:
             return hunt.plans(task, cycle, region, COMPARED if len(self._tasks) == 1 else COMPARED_IN_A_UNIT, spent)
         slots = self._cluster.nodes.slots

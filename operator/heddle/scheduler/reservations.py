@@ -13,6 +13,7 @@ from heddle.scheduler.preemption import Preemption
 from heddle.scheduler.rights import Aim
 
 REPLAN_EVERY = 15.0
+_REST_PER_POD = 0.03  # so that planning for a huge gang takes a bounded share of the time
 
 
 @dataclass
@@ -56,7 +57,8 @@ class Reservations:
         holder = self._holder(partition)
         if (not before and now < lot.plan_at) or (holder and not _outranks(lot, holder.lot)):
             return False
-        lot.plan_at, displaced = now + REPLAN_EVERY, self._preemption.lift(holder.tasks if holder else ())
+        lot.plan_at = now + max(REPLAN_EVERY, _REST_PER_POD * len(tasks))
+        displaced = self._preemption.lift(holder.tasks if holder else ())
         claimant = Claimant(self._placer, tasks, Aim.AWAIT, now)
         if not (claim := next(filter(None, map(claimant.claim, regions)), None)):
             for hold in displaced.values():

@@ -3,6 +3,7 @@
 Nodes are ranked all at once, from the census. Only those at the head of the ranking are then looked at pod by pod.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -42,8 +43,11 @@ class Hunt:
         self._shortlist: list[int] = []
         self.obstacle = ""  # something passing that stood in the way
 
-    def plans(self, task: Task, cycle: Cycle, region: Mask, wanted: int, spent: list[Allocation]) -> list[Plan]:
-        """Up to `wanted` plans, the cheapest first. `cycle` has failed its filters, and `spent` are earlier victims."""
+    def plans(self, task: Task, cycle: Cycle, region: Mask, wanted: int, spent: Counter[str]) -> list[Plan]:
+        """Up to `wanted` plans, the cheapest first. `cycle` has failed its filters.
+
+        `spent` is what earlier victims take from each disruption budget.
+        """
         possible, tangled = region & cycle.home, np.zeros(len(region), np.bool_)
         for _, reason, nodes in cycle.rejections:
             if not reason.preemptible:
@@ -71,7 +75,7 @@ class Hunt:
         demand: dict[str, int],
         slot: int,
         tangled: bool,
-        spent: list[Allocation],
+        spent: Counter[str],
         only: set[str] | None = None,
     ) -> Plan | None:
         """A node is `tangled` if more than its resources rules it out, so that only the filters can tell what helps."""
@@ -89,7 +93,8 @@ class Hunt:
         def enough(victims: list[Victim]) -> bool:
             return not scarce(victims) and (not tangled or self._passes(task, slot, victims))
 
-        pool = [victim for victim in self._pool(slot) if only is None or victim.pods[0].pod.uid in only]
+        pool = self._pool(slot, None if tangled else scarce([]))
+        pool = [victim for victim in pool if only is None or victim.pods[0].pod.uid in only]
         if not enough(pool):
             return None
         plans = []
@@ -138,11 +143,14 @@ class Hunt:
                 found = np.roll(found, self._placer.rng.randrange(len(found)))
                 yield found[np.argsort(count[found], kind="stable")].tolist()
 
-    def _pool(self, slot: int) -> list[Victim]:
+    def _pool(self, slot: int, using: list[str] | None) -> list[Victim]:
+        """Those on a node who may be taken: all, or just the users of some resources."""
         cluster, tiers = self._cluster, self._rights.tiers
         overdue = self._now - cluster.config.eviction.victim_timeout_seconds
         pool, pooled = [], set[Allocation]()
         for each in cluster.residents[slot].values():
+            if using is not None and not any(map(each.pod.requests.get, using)):
+                continue
             row = cluster.census.rows[each]
             if row >= len(tiers) or tiers[row] == Tier.NONE or 0 < each.pod.deleting < overdue:
                 continue
@@ -165,14 +173,14 @@ class Hunt:
             driver, priority = bool(first.pod.owner and first.pod.owner.kind in ("ReplicaSet", "StatefulSet")), 0
         return victim.tier, driver, priority, len(victim.pods), size, -surplus, *rest
 
-    def _allowed(self, victim: Victim, chosen: list[Victim], spent: list[Allocation], scarce: list[str]) -> bool:
+    def _allowed(self, victim: Victim, chosen: list[Victim], spent: Counter[str], scarce: list[str]) -> bool:
         if victim.tier is Tier.FREE or self._rights.aim is Aim.AWAIT:
             return True
         before = [each for other in chosen for each in other.pods]
         if victim.tier is Tier.OVER_SHARE and not self._rights.keeps_guarantee(victim.pods, before, scarce):
             return False
-        pods = [each.pod for each in (*spent, *before, *victim.pods) if each.state is State.BOUND]
-        if obstacle := self._cluster.disruptions.obstacle(pods, self._now):
+        pods = [each.pod for each in (*before, *victim.pods) if each.state is State.BOUND]
+        if obstacle := self._cluster.disruptions.obstacle(pods, self._now, spent):
             self.obstacle = obstacle
         return not obstacle
 
