@@ -1,5 +1,6 @@
 """What the schedulers are given. Every waiting pod names the scheduler `heddle`, which both answer to in turn."""
 
+import random
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -109,6 +110,19 @@ def crowd(nodes, each=30):
         yield pod(f"web-{number}", labels, cpu=1, memory="4Gi", namespace="default", on=f"node-{number % nodes}")
 
 
+def of_any_size(name, **fields):
+    """As on a cluster that many teams use."""
+    rng = random.Random(name)
+    cpu, memory = f"{rng.randint(100, 8000)}m", f"{rng.randint(100, 30_000)}Mi"
+    return gpu_pod(name, **{"cpu": cpu, "memory": memory, "gpus": rng.choice((0, 1, 1, 2, 4))} | fields)
+
+
+def scattered(nodes):
+    """Running pods that leave no two nodes alike."""
+    for number in range(nodes * 6):
+        yield of_any_size(f"old-{number}", gpus=number % 7 // 4, on=f"node-{number % nodes}")
+
+
 def fat_node(number):
     body = gpu_node(number)
     body["metadata"]["labels"] |= {f"feature.example.com/flag-{each}": "true" for each in range(60)}
@@ -173,6 +187,7 @@ WORKLOADS = [
     Workload("affinity", 5000, 5000, affinity),
     Workload("rack-spread", 5000, 5000, rack_spread),
     Workload("mixed", 5000, 5000, mixed),
+    Workload("lived-in", 5000, 5000, of_any_size, scattered),
     Workload("crowded", 5000, 3000, anti_affinity, crowd),
     Workload(
         "fat",

@@ -1,3 +1,8 @@
+import random
+from itertools import product
+
+import pytest
+
 from tests.builders import HOST, expression, node, plain_pod, pod, prefer_nodes, spread
 from tests.unit.world import World
 
@@ -44,3 +49,29 @@ def test_the_faintest_preference_outweighs_packing():
         len(set(world.add(pod("x1", {"app": "x"}, **apart), pod("x2", {"app": "x"}, **apart)).placed("x").values()))
         == 2
     )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_chosen_node_strands_the_fewest_gpus_by_a_plain_count(seed):
+    def stranded(gpus, cpu):
+        missed = sum(shape[0] for shape in shapes if shape[0] > gpus or shape[1] > cpu)
+        return gpus * missed / sum(shape[0] for shape in shapes)
+
+    def sized(gpus, cpu):
+        return {"gpus": gpus, "cpu": f"{cpu * 1024}m"}  # shapes are rounded to five bits
+
+    rng = random.Random(seed)
+    shapes = rng.sample(list(product((1, 2, 4, 8), range(1, 17))), 60)
+    free = {f"n{number}": (rng.randint(1, 8), rng.randint(16, 24)) for number in range(30)}
+    gated = [pod(f"p{gpus}-{cpu}", **sized(gpus, cpu), schedulingGates=[{"name": "no"}]) for gpus, cpu in shapes]
+    world = World(*(node(name, **sized(*size)) for name, size in free.items()), *gated)
+    for gpus, cpu in shapes[:10]:
+        harm = {
+            name: stranded(left[0] - gpus, left[1] - cpu) - stranded(*left)
+            for name, left in free.items()
+            if left[0] >= gpus and left[1] >= cpu
+        }
+        chosen = world.edit("Pod", f"p{gpus}-{cpu}", {"spec": {"schedulingGates": None}}).node_of(f"p{gpus}-{cpu}")
+        assert harm.get(chosen) == pytest.approx(min(harm.values(), default=None), abs=1e-3)
+        if chosen:
+            free[chosen] = (free[chosen][0] - gpus, free[chosen][1] - cpu)

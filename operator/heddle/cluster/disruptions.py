@@ -3,17 +3,13 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 
-from heddle.cluster.stores import Store
+from heddle.cluster.stores import Store, may_select
 from heddle.match.selectors import label_selector
 from heddle.model.effects import Eviction
 from heddle.model.pod import Pod
 from heddle.model.workloads import DisruptionBudget
 
 COOL_OFF = 10.0  # after a refusal, other victims get their turn
-
-
-def _namespace(budget: DisruptionBudget) -> str:
-    return budget.metadata.namespace
 
 
 class Disruptions:
@@ -69,5 +65,5 @@ class Disruptions:
         self._refused[pod.uid] = (now + COOL_OFF, f"an eviction was refused: {why}")
 
     def _covering(self, pod: Pod) -> list[DisruptionBudget]:
-        budgets = self._budgets.grouped(_namespace).get(pod.namespace, ())
+        budgets = may_select(self._budgets, pod)
         return [budget for budget in budgets if label_selector(budget.spec.selector).holds(pod.labels)]

@@ -1,12 +1,13 @@
 """The objects that rules read, but that are no accounts."""
 
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Collection, Hashable
+from typing import Generic, TypeVar
 
 from heddle.model import devices, groups, storage, workloads
+from heddle.model.pod import Pod
 
 R = TypeVar("R")
-T = TypeVar("T")
+S = TypeVar("S", workloads.SelectsByMap, workloads.DisruptionBudget)
 
 
 class Store(dict[str, R], Generic[R]):
@@ -14,21 +15,44 @@ class Store(dict[str, R], Generic[R]):
 
     def __init__(self) -> None:
         self.version = 0
-        self._views: dict[object, Any] = {}
+        self._indexes: dict[Callable[[R], Hashable], dict[Hashable, dict[str, R]]] = {}
 
-    def changed(self) -> None:
+    def put(self, key: str, record: R) -> None:
+        if key in self:
+            self._unfile(key)
+        self[key] = record
         self.version += 1
-        self._views.clear()
+        for by, index in self._indexes.items():
+            index.setdefault(by(record), {})[key] = record
 
-    def grouped(self, key: Callable[[R], str]) -> dict[str, list[R]]:
-        """Kept until the store changes. `key` names the grouping, so pass the same function each time."""
-        if key not in self._views:
-            groups: dict[str, list[R]] = {}
-            for record in self.values():
-                groups.setdefault(key(record), []).append(record)
-            self._views[key] = groups
-        view: dict[str, list[R]] = self._views[key]
-        return view
+    def drop(self, key: str) -> None:
+        self._unfile(key)
+        del self[key]
+        self.version += 1
+
+    def group(self, by: Callable[[R], Hashable], name: Hashable) -> Collection[R]:
+        """The records for which `by` gives this name. `by` stands for the index, so pass the same one each time."""
+        if by not in self._indexes:
+            index = self._indexes[by] = {}
+            for key, record in self.items():
+                index.setdefault(by(record), {})[key] = record
+        return self._indexes[by].get(name, {}).values()
+
+    def _unfile(self, key: str) -> None:
+        for by, index in self._indexes.items():
+            del index[name := by(self[key])][key]
+            if not index[name]:
+                del index[name]
+
+
+def _first_label(record: workloads.SelectsByMap | workloads.DisruptionBudget) -> Hashable:
+    return record.metadata.namespace, next(iter(record.required_labels.items()), None)
+
+
+def may_select(store: Store[S], pod: Pod) -> list[S]:
+    """Narrows a namespace's thousands of Services or budgets down to a few, by one label of each selector."""
+    pairs = (None, *pod.labels.items()) if store else ()
+    return [record for pair in pairs for record in store.group(_first_label, (pod.namespace, pair))]
 
 
 class Stores:

@@ -33,13 +33,11 @@ class Source:
 
 def _stored(resource: Resource, kind: type[O], store: Store[O], changed: Callable[[], None] = lambda: None) -> Source:
     def put(record: O) -> None:
-        store[record.key] = record
-        store.changed()
+        store.put(record.key, record)
         changed()
 
     def drop(key: str) -> None:
-        del store[key]
-        store.changed()
+        store.drop(key)
         changed()
 
     return Source(resource, decoder(kind), put, drop, store, wire=kind)

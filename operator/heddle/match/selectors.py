@@ -29,6 +29,7 @@ def label_map(labels: Mapping[str, str], prefix: str = "") -> Expr:
     return all_of(*(equals(prefix + key, value) for key, value in labels.items()))
 
 
+@lru_cache(maxsize=SHARING)
 def label_selector(selector: LabelSelector | None, prefix: str = "") -> Expr:
     """An empty selector matches everything, and a missing one nothing."""
     if selector is None:

@@ -19,7 +19,7 @@ class NodeSelectorTerm(Record, frozen=True):
     match_fields: tuple[Requirement, ...] = ()
 
 
-class NodeSelector(Record, frozen=True):
+class NodeSelector(Record, frozen=True, cache_hash=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
 
 

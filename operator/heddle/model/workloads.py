@@ -47,6 +47,10 @@ class SelectsByMap(Object, frozen=True):
 
     spec: _MapSpec = _MapSpec()
 
+    @property
+    def required_labels(self) -> Labels:
+        return self.spec.selector
+
 
 class _BudgetStatus(Record, frozen=True):
     observed_generation: int = 0
@@ -59,3 +63,7 @@ class DisruptionBudget(Selects, frozen=True):
     @property
     def allowed(self) -> int:
         return self.status.disruptions_allowed if self.status.observed_generation >= self.metadata.generation else 0
+
+    @property
+    def required_labels(self) -> Labels:
+        return self.spec.selector.match_labels if self.spec.selector else NO_LABELS

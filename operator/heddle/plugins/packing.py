@@ -4,13 +4,15 @@ A node's free GPUs are stranded for a shape of pod that cannot run there, for la
 because it must run on other nodes. The score is by how little a placement adds to that, over the typical shapes.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
+from numpy.typing import NDArray
 
-from heddle.cluster.arrays import Mask, Rows
+from heddle.cluster.arrays import Amounts, Mask, Rows
 from heddle.cluster.state import Cluster
-from heddle.cluster.workload import Typical
+from heddle.cluster.workload import TYPICAL, Typical
 from heddle.framework import Cycle, Plugin, Scores, Slots
 from heddle.framework.scores import TIE_BREAK
 from heddle.model import names
@@ -19,16 +21,21 @@ from heddle.model.requests import Requests
 # Every other score is in whole points, so all of this stays below one: any preference of the user's outweighs it.
 _RANGE, _OFF_GPU_NODES = 0.4, 0.9
 _FULLER_FIRST = 1e-4
-_FEW = 32  # nodes; for more, it pays to find those that are alike
+_NOTHING = Requests((), (), ())
+
+Shapes = NDArray[np.uint64]  # a set of typical shapes, one bit for each
+_BITS = 1 << np.arange(TYPICAL, dtype=np.uint64)
+_OCTETS = np.arange(256)[:, None] >> np.arange(8) & 1  # the bits of each byte
 
 
-class _Picture(NamedTuple):
+@dataclass(eq=False)
+class _Picture:
     """The typical shapes for one kind of GPU."""
 
-    gpu: str
-    sizes: Scores  # by GPUs, CPU and memory, then by shape
-    weights: Scores  # by class of node, then by shape; zero where the shape may not run
-    classes: Slots  # for each node
+    resources: tuple[str, ...]  # that GPU, CPU and memory
+    ladders: list[tuple[Amounts, Shapes]]  # by resource: the sizes in order, and who fits below each and above all
+    allowed: Shapes  # on each node
+    weights: Scores  # for each byte of a set, by its value
 
 
 def _gpu_nodes(cluster: Cluster) -> Mask:
@@ -53,35 +60,34 @@ def _pictures(cluster: Cluster, typical: Typical, home: Mask) -> list[_Picture]:
             / np.maximum(supply[kind_of], 1)
             * (supply[kind_of] > 0)
         )
-        _, firsts, classes = np.unique(
-            (1 << np.arange(len(kinds), dtype=np.uint64)) @ masks, return_index=True, return_inverse=True
-        )
-        sizes = np.array([(shape.gpus, shape.cpu, shape.memory) for shape, _ in shapes], np.float64).T
-        pictures.append(_Picture(gpu, sizes, masks[kind_of][:, firsts].T * (weights / (weights.sum() or 1)), classes))
+        bits, ladders = _BITS[: len(shapes)], []
+        for sizes in np.array([(shape.gpus, shape.cpu, shape.memory) for shape, _ in shapes]).T:
+            steps = np.unique(sizes)
+            ladders.append((steps, (sizes <= np.append(-1, steps)[:, None]) @ bits))
+        allowed = (np.arange(len(kinds))[:, None] == kind_of) @ bits @ masks
+        by_byte = np.pad(weights / (weights.sum() or 1), (0, -len(shapes) % 8)).reshape(-1, 8) @ _OCTETS.T
+        pictures.append(_Picture((gpu, "cpu", "memory"), ladders, allowed, by_byte))
     return pictures
 
 
-def _stranded(picture: _Picture, free: Scores, classes: Slots) -> Scores:
-    """`free` is by GPUs, CPU and memory, then by node."""
-    runs = (free[:, :, None] >= picture.sizes[:, None, :]).all(axis=0)
-    stranded: Scores = free[0] * (1 - (runs * picture.weights[classes]).sum(axis=1))
+def _stranded(cluster: Cluster, picture: _Picture, requests: Requests, rows: Rows) -> Scores:
+    """With these requests added to each node."""
+    free = [cluster.resources.free(resource)[rows] - requests.get(resource) for resource in picture.resources]
+    runs = picture.allowed[rows]
+    for (steps, fitting), amounts in zip(picture.ladders, free, strict=True):
+        runs = runs & fitting[steps.searchsorted(amounts, "right")]
+    octets = runs.astype("<u8", copy=False).view(np.uint8)
+    usable = reduce(np.add, (weights.take(octets[number::8]) for number, weights in enumerate(picture.weights)))
+    stranded: Scores = np.maximum(free[0], 0) * (1 - usable)
     return stranded
 
 
 def _harm(cluster: Cluster, picture: _Picture, requests: Requests, rows: Rows) -> Scores:
-    resources = (picture.gpu, "cpu", "memory")
-    free = np.array([cluster.resources.free(resource)[rows] for resource in resources], np.float64)
-    classes, alike = picture.classes[rows], slice(None)
-    if len(classes) > _FEW:
-        # Most nodes are empty or full. Any mix of the four numbers that seldom collides will do to find the rest.
-        state = (free[0] > 0) * (free[0] * np.pi + free[1] * np.e**4 + free[2] * 2.0**-19.5 + classes * np.euler_gamma)
-        _, firsts, alike = np.unique(state, return_index=True, return_inverse=True)  # type: ignore[assignment]
-        free, classes = free[:, firsts], classes[firsts]
-    free[0] = free[0].clip(min=0)
-    after = free - np.array([requests.get(resource) for resource in resources])[:, None]
-    both = _stranded(picture, np.concatenate((after, free), axis=1), np.concatenate((classes, classes)))
-    harm: Scores = both[: len(classes)] - both[len(classes) :] + _FULLER_FIRST * free[0]
-    return harm[alike]
+    def as_it_is(rows: Rows) -> Scores:
+        idle = cluster.resources.free(picture.resources[0])[rows]
+        return _stranded(cluster, picture, _NOTHING, rows) - _FULLER_FIRST * np.maximum(idle, 0)
+
+    return _stranded(cluster, picture, requests, rows) - cluster.resources.derive(picture, as_it_is)[rows]
 
 
 class GpuPacking(Plugin):
@@ -103,7 +109,7 @@ class GpuPacking(Plugin):
             return None
 
         def compute(rows: Rows) -> Scores:
-            harm = np.sum([_harm(cluster, picture, requests, rows) for picture in pictures], axis=0)
+            harm = reduce(np.add, (_harm(cluster, picture, requests, rows) for picture in pictures))
             # Any falling curve between 0 and 1 keeps the order, and this one needs no look at the other nodes.
             scores: Scores = _RANGE * (0.5 - np.arctan(harm.round(9) / 8) / np.pi)
             return scores

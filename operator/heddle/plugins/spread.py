@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from heddle.api.schema import Model, Rule
+from heddle.cluster.stores import may_select
 from heddle.framework import MAX_SCORE, Cycle, Mask, Plugin, Rejections, Scores, Slots, reasons
 from heddle.match.expr import ALWAYS, NEVER, Expr, Has, Not, all_of, equals
 from heddle.match.facts import NAMESPACE, TERMINATING
@@ -15,7 +16,6 @@ from heddle.match.selectors import label_map, label_selector, required_nodes
 from heddle.model import names
 from heddle.model.affinity import SpreadConstraint
 from heddle.model.wire import SHARING, Json, Labels, decoder
-from heddle.model.workloads import SelectsByMap
 from heddle.plugins.taints import barred
 
 HARD, SOFT = "DoNotSchedule", "ScheduleAnyway"
@@ -50,15 +50,11 @@ def _compile(
     return _Spread(given, selects, counted)
 
 
-def _namespace(service: SelectsByMap) -> str:
-    return service.metadata.namespace
-
-
 def _siblings(cycle: Cycle) -> Expr:
     """The pods behind the same Services and of the same owner."""
     pod, stores = cycle.pod, cycle.cluster.stores
     merged: dict[str, str] = {}
-    for service in stores.services.grouped(_namespace).get(pod.namespace, ()):
+    for service in may_select(stores.services, pod):
         if service.spec.selector.items() <= pod.labels.items():
             merged |= service.spec.selector
     owned: Expr = ALWAYS

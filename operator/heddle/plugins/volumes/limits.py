@@ -34,7 +34,7 @@ def _needed(pod: Pod, stores: Stores) -> Iterator[Attached]:
 
 def _lingering(node: str, stores: Stores) -> Iterator[Attached]:
     """Volumes stay attached for a while after their pods have gone."""
-    for attachment in stores.attachments.grouped(_node).get(node, ()):
+    for attachment in stores.attachments.group(_node, node):
         volume = stores.volumes.get(attachment.spec.source.persistent_volume_name)
         if volume and volume.spec.csi:
             yield attachment.spec.attacher, volume.spec.csi.volume_handle
@@ -54,8 +54,8 @@ def _limits(cluster: Cluster, driver: str) -> Scores:
 
 def _attachments(cluster: Cluster) -> Scores:
     def build() -> Scores:
-        by_node = cluster.stores.attachments.grouped(_node)
-        return np.array([len(by_node.get(name, ())) for name in cluster.nodes.names], np.float64)
+        group = cluster.stores.attachments.group
+        return np.array([len(group(_node, name)) for name in cluster.nodes.names], np.float64)
 
     return cluster.nodes.cached((_attachments, cluster.stores.attachments.version), build)
 

@@ -1,6 +1,7 @@
 """For a claim that waits for its first pod: on each node, which volume it would get, or whether one can be made."""
 
 from collections.abc import Hashable
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -30,8 +31,12 @@ class Match(NamedTuple):
     provisionable: Mask
 
 
-def _class_of(volume: PersistentVolume) -> str:
-    return volume.class_name
+def _offer(volume: PersistentVolume) -> Hashable:
+    """What it is, and to which claim it is promised, if to any."""
+    spec, ref = volume.spec, volume.spec.claim_ref
+    if volume.metadata.deletion_timestamp or not (ref or volume.status.phase == "Available"):
+        return None
+    return volume.class_name, spec.volume_mode, spec.volume_attributes_class_name, ref and f"{ref.namespace}/{ref.name}"
 
 
 def _class_name(capacity: Capacity) -> str:
@@ -42,38 +47,51 @@ def reach(cluster: Cluster, volume: PersistentVolume) -> Mask:
     return cluster.nodes.mask(node_selector(volume.spec.node_affinity.required))
 
 
-def _reached_slots(cluster: Cluster, volume: PersistentVolume) -> Slots:
+def _reached_slots(cluster: Cluster, volumes: list[PersistentVolume]) -> list[Slots]:
     """Local volumes come by the thousand, each with a node of its own: too many to keep as masks."""
     known: dict[object, Slots] = cluster.nodes.cached(_reached_slots, dict)
-    if (selector := volume.spec.node_affinity.required) not in known:
+    selectors = [volume.spec.node_affinity.required for volume in volumes]
+    for selector in set(selectors).difference(known):
         known[selector] = np.flatnonzero(cluster.nodes.evaluate(node_selector(selector)))
-    return known[selector]
+    return [known[selector] for selector in selectors]
 
 
-def _candidates(cluster: Cluster, claim: Claim) -> list[PersistentVolume]:
-    """The smallest first. One that is promised to the claim leaves it no other."""
-    asked, holders, size, free = claim.spec, cluster.counts.holders, claim.size, []
-    selects = label_selector(asked.selector) if asked.selector else ALWAYS
-    for volume in cluster.stores.volumes.grouped(_class_of).get(claim.class_name, ()):
-        spec = volume.spec
-        if (
-            (spec.claim_ref and not volume.promised_to(claim))
-            or volume.size < size
-            or volume.metadata.deletion_timestamp
-            or (spec.volume_mode, spec.volume_attributes_class_name)
-            != (asked.volume_mode, asked.volume_attributes_class_name)
-        ):
-            continue
-        if spec.claim_ref or holders(taken(volume.key, claim.key)):
+def _candidates(cluster: Cluster, claim: Claim, enough: int) -> list[PersistentVolume]:
+    """The smallest first, and just `enough` of those with the same reach. One promised to it leaves it no other."""
+    asked, holders, size, key = claim.spec, cluster.counts.holders, claim.size, claim.key
+    kind = claim.class_name, asked.volume_mode, asked.volume_attributes_class_name
+    for volume in cluster.stores.volumes.group(_offer, (*kind, key)):
+        if volume.promised_to(claim) and volume.size >= size:
             return [volume]
-        if (
-            volume.status.phase == "Available"
-            and not holders(taken(volume.key))
-            and set(asked.access_modes) <= set(spec.access_modes)
-            and selects.holds(volume.metadata.labels)
-        ):
-            free.append(volume)
-    return sorted(free, key=lambda volume: volume.size)
+    selects, modes = label_selector(asked.selector) if asked.selector else None, set(asked.access_modes)
+    free = []
+    for volume in cluster.stores.volumes.group(_offer, (*kind, None)):
+        if holders(taken(name := volume.metadata.name)):
+            if holders(taken(name, key)):
+                return [volume]
+        elif modes.issubset(volume.spec.access_modes) and (not selects or selects.holds(volume.metadata.labels)):
+            free.append((volume.size, volume))
+    found, seen = [], dict[object, int]()
+    for offered, volume in sorted(free, key=itemgetter(0)):
+        if offered >= size and (alike := seen.get(selector := volume.spec.node_affinity.required, 0)) < enough:
+            seen[selector] = alike + 1
+            found.append(volume)
+    return found
+
+
+def _choice(cluster: Cluster, volumes: list[PersistentVolume], earlier: list[Match]) -> Slots:
+    """For each node, the first of the volumes that reaches it and that no earlier claim gets there."""
+    choice = np.full(cluster.nodes.size, len(volumes), np.intp)
+    if volumes:
+        reached = _reached_slots(cluster, volumes)
+        slots, numbers = np.concatenate(reached), np.repeat(np.arange(len(volumes)), list(map(len, reached)))
+        for match in earlier:
+            number_of = {volume.key: number for number, volume in enumerate(volumes)}
+            given = np.array([*(number_of.get(volume.key, NONE) for volume in match.volumes), NONE])[match.choice]
+            left = given[slots] != numbers
+            slots, numbers = slots[left], numbers[left]
+        np.minimum.at(choice, slots, numbers)
+    return np.where(choice < len(volumes), choice, NONE)
 
 
 def _provisionable(cluster: Cluster, claim: Claim) -> Mask:
@@ -91,7 +109,7 @@ def _provisionable(cluster: Cluster, claim: Claim) -> Mask:
         return allowed
 
     def roomy() -> Mask:
-        capacities = stores.capacities.grouped(_class_name).get(claim.class_name, ())
+        capacities = stores.capacities.group(_class_name, claim.class_name)
         return nodes.evaluate(
             any_of(*(label_selector(each.node_topology) for each in capacities if each.holds(claim.size)))
         )
@@ -115,18 +133,11 @@ def _pinned(cluster: Cluster, claim: Claim) -> Mask | None:
 
 def match_claims(cluster: Cluster, claims: list[Claim]) -> list[Match]:
     """The smaller claims choose first, and no volume goes to two of them."""
-    matches = []
-    given: dict[str, Slots] = {}  # by volume: the nodes on which an earlier claim gets it
+    matches: list[Match] = []
     for claim in sorted(claims, key=lambda claim: claim.size):
-        pinned, choice = _pinned(cluster, claim), np.full(cluster.nodes.size, NONE, np.intp)
-        volumes = _candidates(cluster, claim) if pinned is None else []
-        for number, volume in enumerate(volumes):
-            slots = _reached_slots(cluster, volume)
-            if volume.key in given:
-                slots = np.setdiff1d(slots, given[volume.key], assume_unique=True)
-            slots = slots[choice[slots] == NONE]
-            choice[slots] = number
-            given[volume.key] = np.concatenate((given[volume.key], slots)) if volume.key in given else slots
+        pinned = _pinned(cluster, claim)
+        volumes = _candidates(cluster, claim, len(claims)) if pinned is None else []
+        choice = _choice(cluster, volumes, matches)
         provisionable = _provisionable(cluster, claim)
         matches.append(Match(claim, volumes, choice, provisionable if pinned is None else provisionable & pinned))
     return matches
