@@ -192,3 +192,14 @@ def test_a_transaction_undoes_exactly_its_own_changes(steps):
                 expected = before
             transaction.__exit__(None, None, None)
         assert cluster.resources.used("cpu")[0] == sum(1000 * 2**number for number in expected)
+
+
+def test_what_is_derived_from_resources_stays_right_while_the_log_of_changes_rolls_over(monkeypatch):
+    monkeypatch.setattr("heddle.cluster.resources._LOG_LENGTH", 8)
+    world = World(*(node(f"n{number}", cpu=100) for number in range(7)))
+    resources = world.engine.cluster.resources
+    for number in range(100):
+        world.add(pod(f"p{number}", cpu=1, on=f"n{number % 7}"))
+        for every in (every for every in (1, 3, 5, 11) if not number % every):
+            derived = resources.derive(every, lambda rows: resources.free("cpu")[rows].copy())
+            assert derived.tolist() == resources.free("cpu").tolist()

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from heddle.cluster.allocation import Allocation
 from heddle.cluster.arrays import Amounts, Recent, Rows, Scores, grown
@@ -51,6 +53,10 @@ class Resources:
             entry.array[rows], entry.position = compute(rows), now
         return entry.array
 
+    def notes(self, key: Hashable) -> NDArray[Any]:
+        """A place for one value for each node, which is None until it is set, and again once the node is touched."""
+        return self.derive(key, lambda rows: np.full(len(self._zeros[rows]), None))
+
     def offer(self, slot: int, allocatable: tuple[tuple[str, int], ...]) -> None:
         amounts = dict(allocatable)
         for resource in amounts.keys() - self._free.keys():
@@ -81,6 +87,9 @@ class Resources:
     def touch(self, slot: int) -> None:
         """Have what is derived computed again for this node."""
         if len(self._touched) == _LOG_LENGTH:
-            self._touched.clear()
-            self._derived.clear()
+            del self._touched[: (half := _LOG_LENGTH // 2)]
+            for key, entry in list(self._derived.items()):
+                entry.position -= half
+                if entry.position < 0:
+                    del self._derived[key]
         self._touched.append(slot)

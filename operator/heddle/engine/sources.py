@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from heddle.cluster.stores import Store
+from heddle.cluster.volumes import touch_users
 from heddle.engine.engine import Engine
 from heddle.framework.reasons import Change
 from heddle.model import devices, groups, resources, storage, workloads
@@ -17,6 +18,7 @@ from heddle.model.resources import Resource
 from heddle.model.wire import Object, decoder
 
 O = TypeVar("O", bound=Object)  # noqa: E741
+V = TypeVar("V", storage.Claim, storage.PersistentVolume, storage.Attachment)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,23 @@ def _stored(resource: Resource, kind: type[O], store: Store[O], changed: Callabl
         changed()
 
     return Source(resource, decoder(kind), put, drop, store, wire=kind)
+
+
+def _in_use(resource: Resource, kind: type[V], store: Store[V], engine: Engine) -> Source:
+    """For storage that counts towards a node's limit."""
+    source = _stored(resource, kind, store, partial(engine.scheduler.backlog.notice, Change.STORAGE))
+
+    def put(record: V) -> None:
+        if record.key in store:  # one that was deleted and made anew unseen may be on another node
+            touch_users(engine.cluster, store[record.key])
+        touch_users(engine.cluster, record)
+        source.put(record)
+
+    def drop(key: str) -> None:
+        touch_users(engine.cluster, store[key])
+        source.drop(key)
+
+    return replace(source, put=put, drop=drop)
 
 
 def pods(engine: Engine) -> Source:
@@ -99,13 +118,13 @@ def surroundings(engine: Engine) -> list[Source]:
             _stored(resources.DEVICE_CLASSES, devices.DeviceClass, stores.device_classes, engine.devices_changed)
         ),
         _stored(resources.DISRUPTION_BUDGETS, workloads.DisruptionBudget, stores.disruption_budgets),
-        _stored(resources.CLAIMS, storage.Claim, stores.claims, storage_changed),
-        _stored(resources.VOLUMES, storage.PersistentVolume, stores.volumes, storage_changed),
+        _in_use(resources.CLAIMS, storage.Claim, stores.claims, engine),
+        _in_use(resources.VOLUMES, storage.PersistentVolume, stores.volumes, engine),
         _stored(resources.STORAGE_CLASSES, storage.StorageClass, stores.storage_classes, storage_changed),
         _stored(resources.CSI_DRIVERS, storage.CsiDriver, stores.csi_drivers, storage_changed),
         _stored(resources.CSI_NODES, storage.CsiNode, stores.csi_nodes, storage_changed),
         _stored(resources.CAPACITIES, storage.Capacity, stores.capacities, storage_changed),
-        _stored(resources.ATTACHMENTS, storage.Attachment, stores.attachments, storage_changed),
+        _in_use(resources.ATTACHMENTS, storage.Attachment, stores.attachments, engine),
     ]
 
 

@@ -19,7 +19,7 @@ _STRING = r"""["'][^"'\\]*["']"""
 # A read of one named attribute or capacity, or of the driver.
 _READ = re.compile(rf"device\.(?:driver\b|(?:attributes|capacity)\[{_STRING}\](?:\.(\w+)\b(?!\s*\()|\[({_STRING})\]))")
 _LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter|reduce|min)\s*\(")
-# Characters of one expression that are evaluated in all. That is a few seconds; a longer stall would cost the Lease.
+# Characters of one expression that are evaluated in all. That is a few seconds, in which nothing is decided.
 MAX_WORK = 500_000
 _VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:-([\w.-]+))?(?:\+[\w.-]+)?")
 

@@ -1,5 +1,6 @@
 """A node can attach only so many volumes of each CSI driver."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -40,6 +41,12 @@ def _lingering(node: str, stores: Stores) -> Iterator[Attached]:
             yield attachment.spec.attacher, volume.spec.csi.volume_handle
 
 
+def _attached(cluster: Cluster, slot: int) -> tuple[set[Attached], Counter[str]]:
+    """The volumes of a node's pods, and how many it has attached by driver."""
+    used = {each for resident in cluster.residents[slot].values() for each in _needed(resident.pod, cluster.stores)}
+    return used, Counter(driver for driver, _ in used.union(_lingering(cluster.nodes.names[slot], cluster.stores)))
+
+
 def _limits(cluster: Cluster, driver: str) -> Scores:
     def build() -> Scores:
         limits = np.full(cluster.nodes.size, np.inf)
@@ -70,9 +77,10 @@ class NodeVolumeLimits(Plugin):
             limits = _limits(cluster, driver)
             # Only a node that may be near its limit has its volumes looked at one by one.
             full = cluster.counts.marked(ANY_VOLUME) + _attachments(cluster) + len(needed) > limits
-            for slot in np.flatnonzero(full):
-                used = {each for resident in cluster.residents[slot].values() for each in _needed(resident.pod, stores)}
-                new = sum(each[0] == driver for each in needed - used)
-                held = sum(each[0] == driver for each in used.union(_lingering(cluster.nodes.names[slot], stores)))
-                full[slot] = new > 0 and held + new > limits[slot]
+            known = cluster.resources.notes((_attached, stores.storage_classes.version))
+            wanted = {each for each in needed if each[0] == driver}
+            for slot in np.flatnonzero(full).tolist():
+                used, held = known[slot] = known[slot] or _attached(cluster, slot)
+                new = len(wanted - used)
+                full[slot] = new > 0 and held[driver] + new > limits[slot]
             yield reasons.TOO_MANY_VOLUMES.of(driver), full
