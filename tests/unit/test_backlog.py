@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from heddle.scheduler import backlog
 from heddle.scheduler.placement import Placer
-from tests.builders import HOST, QUEUE, apart, namespace, node, partition, pod, policy, queue
+from tests.builders import HOST, QUEUE, apart, namespace, near, node, partition, pod, policy, queue
 from tests.unit.world import World
 
 JOBS = 300
@@ -116,3 +116,43 @@ def test_a_queue_reclaims_as_soon_as_freed_room_and_victims_together_will_do():
     world.add(*(pod(f"b-{number}", {QUEUE: "b"}, gpus=1) for number in range(2))).add(pod("a", {QUEUE: "a"}, gpus=3))
     assert not world.evicted
     assert len(world.remove("Pod", "system").evicted) == 1
+
+
+def behind(world, **fields):
+    """Enough Jobs to form a kin, each younger than the pods that already wait."""
+    for number in range(80):
+        world.wait(1).add(pod(f"job-{number}", owner=f"Job/j{number}", **fields))
+    return world.wait(400)
+
+
+def test_a_default_spread_that_stops_one_pod_does_not_stop_those_it_does_not_apply_to():
+    by_zone = {"maxSkew": 9, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
+    args = {"defaultingType": "List", "defaultConstraints": [by_zone]}
+    config = {"profiles": [{"pluginConfig": [{"name": "PodTopologySpread", "args": args}]}]}
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s", "namespace": "default"}}
+    world = World(node("n", gpus=1), service | {"spec": {"selector": {"app": "web"}}}, pod("a", gpus=1), config=config)
+    behind(world.add(pod("web", {"app": "web"}, gpus=1)), gpus=1)
+    assert world.remove("Pod", "a").wait(1).placed() == {"job-0": "n"}
+
+
+def test_a_pod_that_needs_its_victims_company_does_not_speak_for_those_that_do_not():
+    urgent = {"gpus": 2, "priority": 5, "affinity": near(HOST, role="db")}
+    world = World(node("n", gpus=2), pod("db", {"role": "db"}, gpus=1), pod("equal", gpus=1, priority=5))
+    behind(world.add(pod("client", **urgent)), labels={"role": "db"}, **urgent)
+    assert world.remove("Pod", "equal").wait(1).evicted == ["db"]
+
+
+def test_a_message_is_brought_up_to_date_after_the_first_pod_of_its_lot_has_gone():
+    world = behind(World(node("n")), gpus=1).add(pod("sibling", gpus=1, owner="Job/j70")).remove("Pod", "job-70")
+    assert world.add(node("m")).wait(301).verdict("sibling").message.startswith("0/2 nodes")
+
+
+def test_a_pod_reclaims_as_soon_as_another_queue_goes_above_its_guarantee():
+    def theirs(name, on):
+        return pod(name, {QUEUE: "b"}, gpus=1, nodeSelector={HOST: on})
+
+    shares = partition("default", reclaim=True), queue("a", default=75), queue("b", default=25)
+    world = World(node("big", gpus=4), node("other", gpus=2), node("spare", gpus=2), *shares)
+    world.add(theirs("in-the-way", "big"), theirs("second", "other")).add(pod("claimant", {QUEUE: "a"}, gpus=4))
+    assert not world.evicted
+    assert world.add(theirs("third", "other")).wait(1).evicted == ["in-the-way"]

@@ -97,3 +97,19 @@ def test_a_round_forgets_its_findings_when_the_policy_changes(monkeypatch):
         if world.wait(1).evicted:
             break
     assert len(world.add(policy("a")).wait(3).wait(3).wait(400).evicted) == 1
+
+
+def test_a_pod_whose_own_constraint_goes_during_a_round_stays(monkeypatch):
+    monkeypatch.setattr(enforcer, "_EVICTIONS", 1)
+    pods = [worker(name, "n", placement="disk=ssd", priority=rank) for rank, name in enumerate("pq")]
+    world = World(node("n"), node("ssd", {"disk": "ssd"}), *pods, evicting()).wait(400)
+    world.edit("Pod", "q", {"metadata": {"annotations": {"heddle.dev/placement": None}}})
+    assert world.wait(3).evicted == ["p"]
+
+
+def test_frequent_changes_do_not_keep_a_round_from_ending(monkeypatch):
+    monkeypatch.setattr(enforcer, "_PODS", 1)
+    world = needs_ssd(*(worker(f"fine-{number}", "ssd") for number in range(9)))
+    for number in range(60):
+        world.wait(10).add(policy("other", priority=number))
+    assert world.evicted == ["p"]

@@ -26,13 +26,13 @@ class Enforcer:
         self._scheduler, self._cluster, self._planner = scheduler, scheduler.cluster, planner
         self._moved: set[str] = set()  # evicted, and not gone yet
         self._since: dict[str, float] = {}  # by uid: when the pod was first seen misplaced
-        self.restart()
-
-    def restart(self) -> None:
-        """Resources have changed, so what this round has found may no longer be so."""
         self.unchecked: list[Allocation] = []
-        self._misplaced: list[tuple[Allocation, Settings]] = []
-        self._ripe = deque[tuple[Allocation, Settings]]()
+        self._misplaced: list[Allocation] = []
+        self._ripe = deque[Allocation]()
+        self.due = self._next_round = 0.0
+
+    def hasten(self) -> None:
+        """Resources have changed. A round that is under way goes on, or frequent changes would let none end."""
         self.due = self._next_round = 0.0
 
     def review(self, now: float) -> None:
@@ -60,16 +60,15 @@ class Enforcer:
         alike: dict[tuple[Settings, str, object], list[Allocation]] = defaultdict(list)
         for each in filter(self._movable, allocations):
             alike[self._scheduler.resolver.resolve(each.pod), each.app, each.decision].append(each)
-        self._misplaced += [
-            (each, settings) for (settings, *_), group in alike.items() for each, _ in self._violations(settings, group)
-        ]
+        for (settings, *_), group in alike.items():
+            self._misplaced += [each for each, _ in self._violations(settings, group)]
 
     def _conclude(self, now: float) -> None:
         misplaced, self._misplaced = self._misplaced, []
-        self._since = {each.pod.uid: self._since.get(each.pod.uid, now) for each, _ in misplaced}
+        self._since = {each.pod.uid: self._since.get(each.pod.uid, now) for each in misplaced}
         settled = now - self._cluster.config.eviction.settle_seconds
-        ripe = (pair for pair in misplaced if self._since[pair[0].pod.uid] <= settled)
-        self._ripe = deque(sorted(ripe, key=lambda pair: pair[0].dearness))
+        ripe = (each for each in misplaced if self._since[each.pod.uid] <= settled)
+        self._ripe = deque(sorted(ripe, key=lambda each: each.dearness))
 
     def _movable(self, allocation: Allocation) -> bool:
         pod = allocation.pod
@@ -108,13 +107,14 @@ class Enforcer:
         with cluster.transaction():
             self._replace([cluster.allocations[uid] for uid in self._moved], now)  # those may be yet to come
             while self._ripe and budget > 0 and len(evictions) < _EVICTIONS:
-                allocation, settings = self._ripe.popleft()
+                allocation, budget = self._ripe.popleft(), budget - 1
                 pod = allocation.pod
+                settings = self._scheduler.resolver.resolve(pod)  # they may have changed since it was checked
                 case = (settings, pod.spec, pod.requests, allocation.slot)
                 if case in hopeless or not self._movable(allocation):
                     continue
                 together = cluster.companions(allocation)
-                budget -= len(together)
+                budget -= len(together) - 1
                 pods = [each.pod for group, _ in [*evictions, (together, "")] for each in group]
                 violations = self._violations(settings, [allocation])
                 if not violations or cluster.disruptions.obstacle(pods, now):

@@ -63,7 +63,7 @@ class Engine:
             self._reload = False
             self._mark_outdated()
             self.scheduler.backlog.wake_all()
-            self.enforcer.restart()
+            self.enforcer.hasten()
             self.drainer.due = 0.0
         for _ in range(min(BATCH, len(self._outdated))):
             self._look_again(self._outdated.popleft())
@@ -233,6 +233,7 @@ class Engine:
             if before:
                 self.scheduler.vacancies.note(before)
             self.scheduler.backlog.notice(Change.POD_CAME)
+        self.scheduler.backlog.notice(Change.SURPLUS)
         self.labeller.watch_deadline(pod)
 
 

@@ -26,6 +26,7 @@ class Change(IntEnum):
     STORAGE = auto()
     DEVICES = auto()  # a slice or a class, or a claim that gave devices back
     GROUP = auto()  # a PodGroup, or the owner of a gang
+    SURPLUS = auto()  # a pod was bound, which may have left its queue with something to reclaim
 
 
 class Reason(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heddle.cluster.arrays import Mask
-from heddle.framework.reasons import UNSCHEDULABLE, Change, Reason, shortage
+from heddle.framework.reasons import NO_TOPOLOGY_LABEL, UNSCHEDULABLE, Change, Reason, shortage
 from heddle.model.events import MAX_NOTE
 
 _IMPERSONAL = {Change.NODE, Change.ROOM, Change.QUOTA}  # reasons that wake on no more than these ignore labels
@@ -75,7 +75,8 @@ def diagnose(rejections: list[Rejection], present: Mask) -> Verdict:
 def _breadth(rejections: list[Rejection], present: Mask) -> Breadth:
     left, sized = present, False
     for _, reason, nodes in rejections:
-        if not _IMPERSONAL.issuperset(reason.wakes):
+        # A default spread applies to a pod or not by its labels.
+        if reason is NO_TOPOLOGY_LABEL or not _IMPERSONAL.issuperset(reason.wakes):
             if (nodes & present).any():
                 return Breadth.POD
         elif reason.condition != UNSCHEDULABLE:  # such as a queue's maximum

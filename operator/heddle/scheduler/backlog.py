@@ -19,6 +19,7 @@ from heddle.scheduler.turns import Turns
 # After a change has woken some lots, the same kind of change waits this long for each of them. A busy cluster
 # then spends a bounded share of its time on pods that keep failing.
 PAUSE_PER_LOT = 0.005
+_LONGER_PAUSES = {Change.SURPLUS: 0.1}  # it comes with every binding, and seldom helps
 # With fewer lots than this, trying each costs little and keeps every message current.
 KINS_FROM = 64
 REFRESH_AFTER = 300.0  # then a lot leaves its kin for one attempt, to bring its message up to date
@@ -97,10 +98,10 @@ class Backlog:
         if not kins:
             self._put_to_sleep(lot, verdict, now)
             return
+        lot.refresh_at = now + REFRESH_AFTER
         self.wake(lot)
-        self.defer(lot, now + REFRESH_AFTER)
         for kin in (self._kins.get(each.key) for each in kins):
-            if kin and not kin.parked:
+            if kin and not (kin.parked and kin.verdict and kin.verdict.retry_after <= verdict.retry_after):
                 self._put_to_sleep(kin, verdict, now)
 
     def defer(self, sleeper: Lot | Kin, until: float) -> None:
@@ -126,6 +127,8 @@ class Backlog:
             self._turns.review(sleeper)
         else:
             self._turns.push(sleeper)
+            if sleeper.kin:
+                self.defer(sleeper, sleeper.refresh_at)
 
     def wake_all(self) -> None:
         """The queues may have been rearranged, so the line is formed anew."""
@@ -138,7 +141,7 @@ class Backlog:
     def _wake_due(self, now: float) -> None:
         for change in [change for change in self._changes if self._not_before[change] <= now]:
             self._changes.remove(change)
-            self._not_before[change] = now + PAUSE_PER_LOT * len(self._sleepers[change])
+            self._not_before[change] = now + _LONGER_PAUSES.get(change, PAUSE_PER_LOT) * len(self._sleepers[change])
             self.wake_where(change, lambda _: True)
         while self._timers and self._timers[0][0] <= now:
             _, ticket, sleeper = heapq.heappop(self._timers)

@@ -88,6 +88,7 @@ class Kin(Sleeper):
 class Lot(Sleeper):
     tasks: dict[str, Task] = field(default_factory=dict)
     kin: Kin | None = None
+    refresh_at: float = 0.0  # when it leaves its kin
     grown: bool = False  # a unit has gained a pod since it was last looked at
     gathering_since: float | None = None
     setbacks: int = 0  # how often room that was freed for it did not come

@@ -65,7 +65,11 @@ class Preemption:
             if claim := claimant.claim(region):
                 return self._act(claim, verdict)
         if any(rights.any for rights in claimant.rights.values()):  # a smaller pod might find its victims
-            verdict = verdict._replace(breadth=min(verdict.breadth, Breadth.SAME_SIZE))
+            # So might one with other labels, if evictions can take away the company that this one needs.
+            needy = tasks[0].pod.spec.affinity.pod_affinity or tasks[0].settings.constraints.hard
+            verdict = verdict._replace(breadth=min(verdict.breadth, Breadth.POD if needy else Breadth.SAME_SIZE))
+        if any(rights.reclaims and rights.entitled for rights in claimant.rights.values()):
+            verdict = verdict._replace(wakes=verdict.wakes | {Change.SURPLUS})
         if claimant.obstacle:
             return verdict.noting(f"Evicting pods would help, but {claimant.obstacle}.", CONFIRM_EVERY / 2)
         # With less in use, its queue may come to be within its guarantee.

@@ -38,7 +38,7 @@ class Rights:
         self._queue, self._partition = task.settings.decision.queue, task.settings.partition
         self._priority, self._path = task.pod.spec.priority, cluster.usage.tree.path(self._queue)
         # Counted up from the leaf: how many of its queues would stay within their guarantees.
-        self._entitled = next(
+        self.entitled = next(
             (up for up, each in enumerate(reversed(self._path)) if not self._within(each, demand)), len(self._path)
         )
         evicts = aim is Aim.EVICT and task.pod.spec.preemption_policy != "Never"
@@ -60,7 +60,7 @@ class Rights:
         if self._queue:
             lower &= census.queue == census.queues.get(self._queue, -1)
         over = np.zeros(len(held), np.bool_)
-        if self._entitled and (self.reclaims or self._usage.holds):
+        if self.entitled and (self.reclaims or self._usage.holds):
             over = np.array([self._over(queue) for queue in census.queues], np.bool_)[census.queue]
         if self.preempts:
             tiers[lower] = Tier.LOWER_PRIORITY
@@ -123,7 +123,7 @@ class Rights:
 
     def _over(self, queue: str) -> bool:
         levels, theirs = self._apart(queue)
-        if not 0 < levels <= self._entitled:
+        if not 0 < levels <= self.entitled:
             return False
         shares = self._usage.shares(self._partition)
         return all(shares[each.name].sound and exceeds(self.surplus(each.name), 1) for each in theirs)
