@@ -1,6 +1,5 @@
 """Kubernetes quantities as integers: cpu in millicores, everything else in whole units."""
 
-import math
 import re
 from fractions import Fraction
 from functools import lru_cache
@@ -14,21 +13,25 @@ _BYTES = ("memory", "ephemeral-storage", "hugepages-")
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:([KMGTPE]i)|[eE]([+-]?[0-9]+)|([numkMGTPE]?))")
 
 
-def parse(text: str) -> Fraction:
+def _ratio(text: str) -> tuple[int, int]:
     found = _QUANTITY.fullmatch(text)
     if not found:
         raise ValueError(f"{text!r} is not a quantity, such as 4, 500m or 16Gi")
     number, binary, exponent, decimal = found.groups()
-    if binary:
-        return Fraction(number) * int(_BINARY[binary])
-    power = max(-99, min(int(exponent), 99)) if exponent else _DECIMAL[decimal]
-    return Fraction(number) * Fraction(10) ** power
+    whole, _, fraction = number.partition(".")
+    power = (max(-99, min(int(exponent), 99)) if exponent else _DECIMAL[decimal or ""]) - len(fraction)
+    return int(whole + fraction) * _BINARY.get(binary, 1) * 10 ** max(power, 0), 10 ** max(-power, 0)
+
+
+def parse(text: str) -> Fraction:
+    return Fraction(*_ratio(text))
 
 
 @lru_cache(maxsize=4096)
 def amount(resource: str, text: str) -> int:
     """Fractions round up, as they do in kube-scheduler."""
-    return min(math.ceil(parse(text) * (1000 if resource == "cpu" else 1)), MAX_AMOUNT)
+    numerator, denominator = _ratio(text)
+    return min(-(-numerator * (1000 if resource == "cpu" else 1) // denominator), MAX_AMOUNT)
 
 
 def show(resource: str, value: int) -> str:

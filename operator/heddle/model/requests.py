@@ -1,7 +1,8 @@
 """What a pod asks of a node, by the rules that the kubelet admits it with."""
 
-from collections import Counter
+from collections.abc import Callable
 from functools import lru_cache
+from operator import add
 
 from heddle.model import names
 from heddle.model.quantity import amount
@@ -68,6 +69,12 @@ def amounts(quantities: Labels) -> dict[str, int]:
     return {name: amount(name, text) for name, text in quantities.items()}
 
 
+def _merged(combine: Callable[[int, int], int], one: dict[str, int], other: dict[str, int]) -> dict[str, int]:
+    if not (one and other):
+        return one or other
+    return one | {name: combine(one.get(name, 0), value) for name, value in other.items()}
+
+
 @lru_cache(maxsize=SHARING)
 def pod_requests(
     containers: tuple[Container, ...],
@@ -89,22 +96,24 @@ def pod_requests(
         sizes += [] if resize_refused else [wanted]
         return {name: max(size.get(name, 0) for size in sizes) for each in sizes for name in each}
 
-    def total(assumed: dict[str, int], whole_pod: dict[str, int]) -> Counter[str]:
-        running, peak = Counter[str](), Counter[str]()
-        for container in init_containers:
-            size = Counter(assumed | asked(container, container.sidecar))
-            peak |= running + size
-            if container.sidecar:
-                running += size
-        for container in containers:
-            running.update(assumed | asked(container, resizable=True))
-        return Counter(dict(running | peak) | whole_pod) + extra
+    starting = [(asked(container, container.sidecar), container.sidecar) for container in init_containers]
+    lasting = [asked(container, resizable=True) for container in containers]
 
-    def for_scoring(totals: Counter[str]) -> tuple[tuple[str, int], ...]:
-        return tuple((key, totals[name]) for name, key in SCORED.items())
+    def total(assumed: dict[str, int], whole_pod: dict[str, int]) -> dict[str, int]:
+        running: dict[str, int] = {}
+        peak: dict[str, int] = {}
+        for size, sidecar in starting:
+            peak = _merged(max, peak, meanwhile := _merged(add, running, assumed | size))
+            running = meanwhile if sidecar else running
+        for size in lasting:
+            running = _merged(add, running, assumed | size)
+        return _merged(add, _merged(max, running, peak) | whole_pod, extra)
 
-    whole_pod, extra = amounts(pod_level.requests), Counter(amounts(overhead))
-    real = total({}, whole_pod)
+    def for_scoring(totals: dict[str, int]) -> tuple[tuple[str, int], ...]:
+        return tuple([(key, totals.get(name, 0)) for name, key in SCORED.items()])
+
+    whole_pod, extra = amounts(pod_level.requests), amounts(overhead)
+    real = {name: value for name, value in total({}, whole_pod).items() if value > 0}
     scored = scored_as = for_scoring(total(_ASSUMED, {}))
     if whole_pod:
         scored = for_scoring(total({name: value for name, value in _ASSUMED.items() if name not in real}, whole_pod))

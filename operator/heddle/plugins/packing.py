@@ -4,13 +4,14 @@ A node's free GPUs are stranded for a shape of pod that cannot run there, for la
 because it must run on other nodes. The score is by how little a placement adds to that, over the typical shapes.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
-from heddle.cluster.arrays import Amounts, Mask, Rows
+from heddle.cluster.arrays import Amounts, Mask, Recent, Rows
 from heddle.cluster.state import Cluster
 from heddle.cluster.workload import TYPICAL, Typical
 from heddle.framework import Cycle, Plugin, Scores, Slots
@@ -36,6 +37,10 @@ class _Picture:
     ladders: list[tuple[Amounts, Shapes]]  # by resource: the sizes in order, and who fits below each and above all
     allowed: Shapes  # on each node
     weights: Scores  # for each byte of a set, by its value
+
+    def state(self, cluster: Cluster, slot: int) -> tuple[int, ...]:
+        """All that a node's score depends on."""
+        return self.allowed.item(slot), *[cluster.resources.free(resource).item(slot) for resource in self.resources]
 
 
 def _gpu_nodes(cluster: Cluster) -> Mask:
@@ -107,6 +112,7 @@ class GpuPacking(Plugin):
         pictures = cluster.nodes.cached(typical, lambda: _pictures(cluster, typical, cluster.nodes.members(partition)))
         if not pictures:
             return None
+        known = cluster.nodes.cached((typical, Recent), lambda: Recent[Hashable, Scores](1024))
 
         def compute(rows: Rows) -> Scores:
             harm = reduce(np.add, (_harm(cluster, picture, requests, rows) for picture in pictures))
@@ -114,4 +120,10 @@ class GpuPacking(Plugin):
             scores: Scores = _RANGE * (0.5 - np.arctan(harm.round(9) / 8) / np.pi)
             return scores
 
-        return cluster.resources.derive((typical, cluster.nodes.version, requests), compute)[nodes]
+        def recall(rows: Rows) -> Scores:
+            """Mostly one node has changed, and to a state that others have been in."""
+            if isinstance(rows, slice) or len(rows) > 1:
+                return compute(rows)
+            return known.fetch((requests, *(each.state(cluster, rows[0]) for each in pictures)), lambda: compute(rows))
+
+        return cluster.resources.derive((typical, cluster.nodes.version, requests), recall)[nodes]
