@@ -232,7 +232,10 @@ def test_each_rbac_rule_has_a_use(cluster):
     cluster.create(
         attribute("x", nodeNames=["x"], taints=[taint("x", "NoExecute")]), attribute("y", nodeNames=["y"], drain={})
     )
-    cluster.create(policy("x", tolerations=[tolerate("x", 600)]), pod("granted", {"job": "x"}, nodeSelector={"x": "y"}))
+    cluster.create(policy("x", tolerations=[tolerate("x", 600)]))
+    eventually(lambda: not cluster.get("Pod", "expelled", "spared"))  # or the next pod could get there before the taint
+    cluster.ready("PlacementPolicy", "x")
+    cluster.create(pod("granted", {"job": "x"}, nodeSelector={"x": "y"}))
     eventually(lambda: cluster.node_of("granted") and cluster.node_of("static") and not cluster.get("Pod", "drained"))
     cluster.create(gpu_class(), gpu_slice("system", 1), b.resource_claim("gpu", b.devices()))
     cluster.create(pod("claiming", resourceClaims=b.claiming("gpu")))

@@ -28,9 +28,8 @@ namespace_option = click.option(
 
 
 def files_option(command: F) -> F:
-    command = click.option("-R", "--recursive", is_flag=True, hidden=True, expose_value=False)(
-        command
-    )  # folders always are
+    # Taken as kubectl takes it, though folders are always read whole.
+    command = click.option("-R", "--recursive", is_flag=True, hidden=True, expose_value=False)(command)
     kind = click.Path(exists=True, allow_dash=True, path_type=Path)
     return click.option(
         "-f",
