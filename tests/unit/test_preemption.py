@@ -1,5 +1,8 @@
+import gc
+
 import pytest
 
+from heddle.scheduler.victims import Hunt
 from tests.builders import (
     GPU,
     HOST,
@@ -255,3 +258,14 @@ def test_a_drain_names_its_blockers_and_keeps_the_driver_until_they_are_gone():
 def test_a_drain_does_not_chase_a_pod_that_keeps_coming_back():
     world = draining().wait(5).add(plain_pod("back", on="a", tolerations=[tolerate("heddle.dev/drain")])).wait(5)
     assert (world.evicted, world.status("NodeAttribute", "d")["reason"]) == ([], "DrainBlocked")
+
+
+def test_a_search_for_victims_is_freed_without_the_garbage_collector():
+    world = World(node("n", gpus=1), pod("low", gpus=1))
+    gc.collect()
+    gc.disable()
+    try:
+        assert world.add(urgent(gpus=1)).evicted == ["low"]
+        assert not [each for each in gc.get_objects() if type(each) is Hunt]
+    finally:
+        gc.enable()

@@ -86,7 +86,7 @@ def serve(main: Coroutine[Any, Any, None]) -> None:
 
     import uvloop
 
-    gc.set_threshold(50_000)  # nearly all garbage goes by reference count, so frequent passes find nothing
+    gc.set_threshold(10_000)  # nearly all garbage goes by reference count, so frequent passes find nothing
 
     async def until_signalled() -> None:
         task = asyncio.ensure_future(main)

@@ -37,13 +37,14 @@ class Column(Generic[V]):
 
     def totals(self, per_node: NDArray[Any]) -> NDArray[np.float64]:
         """Sums by code. Nodes without the property belong to no domain, so their sum is zero."""
-        sums: NDArray[Any] = np.bincount(self.codes, per_node, len(self.code_of))
+        some = (per_node != 0).nonzero()[0]  # mostly a few
+        sums = np.bincount(self.codes[some], per_node[some], len(self.code_of)).astype(np.float64, copy=False)
         sums[0] = 0
         return sums
 
     def fold(self, per_node: NDArray[Any]) -> NDArray[np.float64]:
         """For each node, the sum over its domain."""
-        return self.totals(per_node)[self.codes]
+        return self.totals(per_node).take(self.codes)
 
 
 @lru_cache(maxsize=1024)

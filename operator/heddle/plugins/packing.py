@@ -80,7 +80,7 @@ def _stranded(cluster: Cluster, picture: _Picture, requests: Requests, rows: Row
     free = [cluster.resources.free(resource)[rows] - requests.get(resource) for resource in picture.resources]
     runs = picture.allowed[rows]
     for (steps, fitting), amounts in zip(picture.ladders, free, strict=True):
-        runs = runs & fitting[steps.searchsorted(amounts, "right")]
+        runs = runs & fitting.take(steps.searchsorted(amounts, "right"))
     octets = runs.astype("<u8", copy=False).view(np.uint8)
     usable = reduce(np.add, (weights.take(octets[number::8]) for number, weights in enumerate(picture.weights)))
     stranded: Scores = np.maximum(free[0], 0) * (1 - usable)
@@ -115,9 +115,9 @@ class GpuPacking(Plugin):
         known = cluster.nodes.cached((typical, Recent), lambda: Recent[Hashable, Scores](1024))
 
         def compute(rows: Rows) -> Scores:
-            harm = reduce(np.add, (_harm(cluster, picture, requests, rows) for picture in pictures))
+            harm = reduce(np.add, (_harm(cluster, picture, requests, rows) for picture in pictures)).round(9)
             # Any falling curve between 0 and 1 keeps the order, and this one needs no look at the other nodes.
-            scores: Scores = _RANGE * (0.5 - np.arctan(harm.round(9) / 8) / np.pi)
+            scores: Scores = _RANGE / 2 * (1 - harm / (8 + np.abs(harm)))
             return scores
 
         def recall(rows: Rows) -> Scores:
@@ -126,4 +126,4 @@ class GpuPacking(Plugin):
                 return compute(rows)
             return known.fetch((requests, *(each.state(cluster, rows[0]) for each in pictures)), lambda: compute(rows))
 
-        return cluster.resources.derive((typical, cluster.nodes.version, requests), recall)[nodes]
+        return cluster.resources.derive((typical, cluster.nodes.version, requests), recall).take(nodes)

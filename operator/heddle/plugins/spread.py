@@ -86,12 +86,13 @@ class PodTopologySpread(Plugin):
         keyed = _with_keys(cycle, spreads)
         yield reasons.NO_TOPOLOGY_LABEL, ~keyed
         for spread in spreads:
-            column, eligible = cluster.nodes.label(spread.given.topology_key), _eligible(cycle, spread.given, keyed)
+            column = cluster.nodes.label(spread.given.topology_key)
+            eligible, domains = _eligible(cycle, spread.given, spreads)
             totals = column.totals(cluster.counts.matching(spread.counted) * eligible)
-            in_domains = totals[column.totals(eligible) > 0]
+            in_domains = totals[domains]
             lowest = in_domains.min() if len(in_domains) >= spread.given.min_domains else 0
             too_full = totals + spread.selects.holds(cycle.pod.labels) - lowest > spread.given.max_skew
-            yield reasons.SKEWED, too_full[column.codes] & keyed
+            yield reasons.SKEWED, too_full.take(column.codes) & keyed
 
     def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
         unasked = self._system and not cycle.pod.spec.topology_spread_constraints
@@ -99,8 +100,8 @@ class PodTopologySpread(Plugin):
             return None
         cluster = cycle.cluster
         # The system's defaults must work in a cluster without zones, so they do not insist on every label.
-        keyed = cluster.nodes.present if unasked else _with_keys(cycle, spreads)
-        scored = keyed[nodes]
+        needed = [] if unasked else spreads
+        scored = _with_keys(cycle, needed)[nodes]
         slots, crowding = nodes[scored], np.zeros(np.count_nonzero(scored))
         if not len(slots):
             return None
@@ -110,7 +111,7 @@ class PodTopologySpread(Plugin):
             if spread.given.topology_key == names.HOSTNAME:
                 counts, domains = tally[slots], len(slots)
             else:
-                counts = column.totals(tally * _eligible(cycle, spread.given, keyed))[codes]
+                counts = column.totals(tally * _eligible(cycle, spread.given, needed)[0])[codes]
                 domains = int(np.count_nonzero(np.bincount(codes)))
             crowding += (counts * math.log(domains + 2) + (spread.given.max_skew - 1)) * (codes > 0)
         crowding, scores = np.floor(crowding + 0.5), np.zeros(len(nodes))
@@ -129,19 +130,30 @@ class PodTopologySpread(Plugin):
         return [_compile(each, default, pod.namespace, _own_values(each, pod.labels)) for each in given]
 
 
+def _keys(spreads: list[_Spread]) -> tuple[str, ...]:
+    return tuple([spread.given.topology_key for spread in spreads])
+
+
 def _with_keys(cycle: Cycle, spreads: list[_Spread]) -> Mask:
-    return cycle.cluster.nodes.mask(all_of(*(Has(spread.given.topology_key) for spread in spreads)))
+    nodes, keys = cycle.cluster.nodes, _keys(spreads)
+    return nodes.cached((_with_keys, keys), lambda: nodes.evaluate(all_of(*map(Has, keys))))
 
 
-def _eligible(cycle: Cycle, given: SpreadConstraint, keyed: Mask) -> Mask:
-    """The nodes whose pods count, and which form domains."""
+def _eligible(cycle: Cycle, given: SpreadConstraint, needed: list[_Spread]) -> tuple[Scores, Slots]:
+    """One for each node whose pods count, and the codes of the domains that those nodes form."""
     nodes = cycle.cluster.nodes
-    eligible = keyed
-    if given.node_affinity_policy == "Honor":
-        # A partition narrows a pod's nodes as a nodeSelector would. Otherwise a zone that has none of the
-        # partition's nodes would stay empty for ever, and keep every other zone from filling.
-        eligible = eligible & nodes.mask(required_nodes(cycle.pod.spec)) & cycle.home
-    if given.node_taints_policy == "Honor":
-        for _, tainted in barred(nodes, cycle.tolerations):
+    selects = required_nodes(cycle.pod.spec) if given.node_affinity_policy == "Honor" else None
+    tolerations = cycle.tolerations if given.node_taints_policy == "Honor" else None
+
+    def build() -> tuple[Scores, Slots]:
+        eligible = _with_keys(cycle, needed)
+        if selects is not None:
+            # A partition narrows a pod's nodes as a nodeSelector would. Otherwise a zone that has none of the
+            # partition's nodes would stay empty for ever, and keep every other zone from filling.
+            eligible = eligible & nodes.mask(selects) & cycle.home
+        for _, tainted in barred(nodes, tolerations) if tolerations is not None else ():
             eligible = eligible & ~tainted
-    return eligible
+        return eligible.astype(np.float64), np.flatnonzero(nodes.label(given.topology_key).totals(eligible))
+
+    key = (_eligible, given.topology_key, _keys(needed), selects, cycle.settings.partition, tolerations)
+    return nodes.cached(key, build)

@@ -55,7 +55,7 @@ class Hunt:
             elif Change.ROOM not in reason.wakes:
                 tangled |= nodes
         demand = cycle.demand
-        self._ranking = self._ranking or self._rank(demand, possible)
+        self._ranking = self._ranking or _rank(self._placer, self._rights, demand, possible)
         plans: list[Plan] = []
         for _ in range(EXAMINED):
             if len(plans) == len(self._shortlist):  # a plan from a later list would have dearer victims
@@ -112,36 +112,6 @@ class Hunt:
                         plans.append(self._pruned(slot, chosen, enough))
                         break
         return min(plans, key=lambda plan: plan.cost, default=None)
-
-    def _rank(self, demand: dict[str, int], possible: Mask) -> Iterator[list[int]]:
-        """Lists of slots, for ever dearer victims. In each, the nodes that should need the fewest come first."""
-        census, size = self._cluster.census, len(possible)
-        rows = np.flatnonzero((self._rights.tiers < Tier.NONE) & possible[census.slot[: len(self._rights.tiers)]])
-        tiers, slots = self._rights.tiers[rows], census.slot[rows]
-        levels = np.where(tiers == Tier.FREE, -np.inf, tiers * 2.0**33 + census.priority[rows])
-        if self._rights.aim is Aim.AWAIT:
-            levels[:] = 0  # no pod is dearer to wait for than another
-        lacks = {resource: amount - self._cluster.resources.free(resource) for resource, amount in demand.items()}
-        sizes = {
-            resource: census.requests(resource)[rows] for resource, lack in lacks.items() if (lack[possible] > 0).any()
-        }
-        left = levels
-        for number in range(LEVELS + 1):
-            if not len(left):
-                return
-            level = left.min() if number < LEVELS else np.inf
-            left, taken = left[left > level], levels <= level
-            enough, count = np.bincount(slots[taken], minlength=size) > 0, np.zeros(size)
-            for resource, amounts in sizes.items():
-                enough &= np.bincount(slots, amounts * taken, size) >= lacks[resource]
-                largest = np.ones(size)
-                np.maximum.at(largest, slots, amounts * taken)
-                coming = np.bincount(slots, amounts * (tiers == Tier.FREE), size)
-                count = np.maximum(count, np.ceil((lacks[resource] - coming) / largest))
-            found = np.flatnonzero(enough)
-            if len(found):
-                found = np.roll(found, self._placer.rng.randrange(len(found)))
-                yield found[np.argsort(count[found], kind="stable")].tolist()
 
     def _pool(self, slot: int, using: list[str] | None) -> list[Victim]:
         """Those on a node who may be taken: all, or just the users of some resources."""
@@ -209,3 +179,37 @@ class Hunt:
             -min((pod.bound_at for pod in pods), default=0),
         )
         return Plan(slot, chosen, cost)
+
+
+def _rank(placer: Placer, rights: Rights, demand: dict[str, int], possible: Mask) -> Iterator[list[int]]:
+    """Lists of slots, for ever dearer victims. In each, the nodes that should need the fewest come first.
+
+    It is no method, since its large arrays would then be part of a cycle, and outlive the hunt.
+    """
+    census, size = placer.cluster.census, len(possible)
+    rows = np.flatnonzero((rights.tiers < Tier.NONE) & possible[census.slot[: len(rights.tiers)]])
+    tiers, slots = rights.tiers[rows], census.slot[rows]
+    levels = np.where(tiers == Tier.FREE, -np.inf, tiers * 2.0**33 + census.priority[rows])
+    if rights.aim is Aim.AWAIT:
+        levels[:] = 0  # no pod is dearer to wait for than another
+    lacks = {resource: amount - placer.cluster.resources.free(resource) for resource, amount in demand.items()}
+    sizes = {
+        resource: census.requests(resource)[rows] for resource, lack in lacks.items() if (lack[possible] > 0).any()
+    }
+    left = levels
+    for number in range(LEVELS + 1):
+        if not len(left):
+            return
+        level = left.min() if number < LEVELS else np.inf
+        left, taken = left[left > level], levels <= level
+        enough, count = np.bincount(slots[taken], minlength=size) > 0, np.zeros(size)
+        for resource, amounts in sizes.items():
+            enough &= np.bincount(slots, amounts * taken, size) >= lacks[resource]
+            largest = np.ones(size)
+            np.maximum.at(largest, slots, amounts * taken)
+            coming = np.bincount(slots, amounts * (tiers == Tier.FREE), size)
+            count = np.maximum(count, np.ceil((lacks[resource] - coming) / largest))
+        found = np.flatnonzero(enough)
+        if len(found):
+            found = np.roll(found, placer.rng.randrange(len(found)))
+            yield found[np.argsort(count[found], kind="stable")].tolist()
