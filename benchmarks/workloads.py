@@ -45,7 +45,7 @@ class Workload:
     settles: bool = False
     """Heddle has labelled the nodes and written every status before the waiting pods come."""
     churn: Callable[[int], tuple] | None = None
-    """Makes request number n of those that go on throughout, as arguments for `Client.request`."""
+    """Makes request number n of those that go on throughout, as its method, its path and any patch."""
     against: str | None = None
     """Where kube-scheduler has no part, the workload that Heddle's rate is compared with."""
 

@@ -19,6 +19,7 @@ from tests.builders import (
     prefer_nodes,
     require_nodes,
     select,
+    spread,
     taint,
     tolerate,
 )
@@ -203,3 +204,15 @@ def test_what_is_derived_from_resources_stays_right_while_the_log_of_changes_rol
         for every in (every for every in (1, 3, 5, 11) if not number % every):
             derived = resources.derive(every, lambda rows: resources.free("cpu")[rows].copy())
             assert derived.tolist() == resources.free("cpu").tolist()
+
+
+def test_spread_stays_right_when_its_label_column_is_dropped_and_built_anew():
+    def spreading(name):
+        return pod(name, {"app": "a"}, topologySpreadConstraints=[spread("zone", {"app": "a"})])
+
+    world = World(node("n", {"zone": "gone"}), node("m", {"zone": "b"}), spreading("first")).remove("Pod", "first")
+    world.add(node("n", {"zone": "a"})).add(spreading("p0"))
+    for number in range(300):
+        world.engine.cluster.nodes.label(f"key-{number}")
+    world.add(*(spreading(f"p{number}") for number in range(1, 6)))
+    assert sorted(world.placed().values()) == ["m"] * 3 + ["n"] * 3

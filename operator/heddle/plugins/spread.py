@@ -142,6 +142,7 @@ def _with_keys(cycle: Cycle, spreads: list[_Spread]) -> Mask:
 def _eligible(cycle: Cycle, given: SpreadConstraint, needed: list[_Spread]) -> tuple[Scores, Slots]:
     """One for each node whose pods count, and the codes of the domains that those nodes form."""
     nodes = cycle.cluster.nodes
+    column = nodes.label(given.topology_key)  # part of the key, since one that is built anew has other codes
     selects = required_nodes(cycle.pod.spec) if given.node_affinity_policy == "Honor" else None
     tolerations = cycle.tolerations if given.node_taints_policy == "Honor" else None
 
@@ -153,7 +154,7 @@ def _eligible(cycle: Cycle, given: SpreadConstraint, needed: list[_Spread]) -> t
             eligible = eligible & nodes.mask(selects) & cycle.home
         for _, tainted in barred(nodes, tolerations) if tolerations is not None else ():
             eligible = eligible & ~tainted
-        return eligible.astype(np.float64), np.flatnonzero(nodes.label(given.topology_key).totals(eligible))
+        return eligible.astype(np.float64), np.flatnonzero(column.totals(eligible))
 
-    key = (_eligible, given.topology_key, _keys(needed), selects, cycle.settings.partition, tolerations)
+    key = (_eligible, column, _keys(needed), selects, cycle.settings.partition, tolerations)
     return nodes.cached(key, build)
