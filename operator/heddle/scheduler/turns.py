@@ -138,9 +138,9 @@ class Turns:
             declared = self._cluster.catalog.partitions.valid.get(partition)
             return bool(partition), not (declared and declared.shared)
         if len(fork.name) == 2:
-            return usage.standing(fork.name[1], partition)
+            return 0, usage.standing(fork.name[1], partition)  # a parent's own pods come after its sub-queues
         lot = fork.top()
         assert isinstance(lot, Lot)
         task, app = lot.first, usage.apps.get(fork.name[1:])
         share = usage.dominant_share(app.used, partition) if app else 0
-        return task.rank[:1], share, min(app.since, task.pod.created) if app else task.pod.created, task.rank
+        return 1, task.rank[:1], share, min(app.since, task.pod.created) if app else task.pod.created, task.rank
