@@ -1,11 +1,21 @@
 """No object, and no fault in handling one, stops the others."""
 
+import pytest
+
+from heddle.sandbox.nodes import gpu_class, gpu_slice
 from tests.builders import (
     QUEUE,
+    claiming,
+    container,
+    devices,
+    gang,
     namespace,
     node,
+    partition,
+    plain_pod,
     pod,
     queue,
+    resource_claim,
 )
 from tests.unit.world import World
 
@@ -27,3 +37,44 @@ def test_a_namespace_that_only_the_parent_admits_stops_no_other():
     tree = queue("eng", default=50, namespaces=["a", "b"]), queue("ml", parent="eng", default=50, namespaces=["a"])
     world = World(node("n", gpus=1), namespace("a"), namespace("b"), *tree)
     assert world.add(pod("x", namespace="a", gpus=1), pod("y", namespace="b", gpus=1)).placed() == {"x": "n"}
+
+
+HUGE = [container(f"c{number}", {"memory": "8Pi"}) for number in range(1025)]
+
+
+@pytest.mark.parametrize("huge", [*gang("huge", 1, containers=HUGE), pod("huge-0", priority=9, containers=HUGE)])
+def test_a_pod_whose_requests_add_up_beyond_64_bits_just_does_not_fit(huge):
+    world = World(node("n"), pod("low", cpu=1)).add(huge).wait(1)
+    assert (world.verdict("huge-0").condition, world.evicted) == ("Unschedulable", [])
+    assert world.add(pod("next", cpu=1)).node_of("next")
+
+
+@pytest.mark.parametrize("labels", [{}, {"heddle.dev/gang": "g", "heddle.dev/gang-size": "1"}])
+def test_nor_does_one_whose_claim_asks_for_that_many_devices(labels):
+    claim = resource_claim("c", devices(2**63 - 1), devices(2**63 - 1, name="more"))
+    world = World(node("n"), gpu_class(), gpu_slice("n", 8), partition("default", reclaim=True), claim)
+    assert world.add(pod("huge", labels, resourceClaims=claiming("c"))).wait(1).verdict("huge").condition == (
+        "Unschedulable"
+    )
+
+
+def test_pods_that_overcommit_a_node_beyond_64_bits_leave_it_full_and_then_as_it_was():
+    pinned = [plain_pod(f"pinned-{number}", on="n", memory="8Pi") for number in range(1030)]
+    world = World(node("n", memory="2Gi"), *pinned, plain_pod("pinned-huge", on="n", containers=HUGE))
+    assert not world.add(pod("a", memory="2Gi"), pod("b", memory="1")).placed("a")
+    world.remove("Pod", *world.placed("pinned"))
+    assert world.placed() == {"a": "n"}
+
+
+def test_capacity_adds_up_beyond_64_bits():
+    nodes = [node(f"n{number}", memory="8Pi", gpus=2**53) for number in range(1030)]
+    world = World(*nodes, partition("default"), pod("p", gpus=2**53))
+    assert world.node_of("p")
+    assert world.status("Partition", "default")["capacity"]["memory"] == "8240Pi"
+
+
+def test_records_nested_too_deeply_are_ignored():
+    nested = '{"v":1,"x":' + "[" * 50_000
+    owned = node("n")
+    owned["metadata"]["annotations"] = {"heddle.dev/owned": nested}
+    assert World(owned, plain_pod("deep", on="n", annotations={"heddle.dev/decision": nested}), pod("p")).node_of("p")

@@ -21,6 +21,11 @@ def grown(array: NDArray[Any], size: int) -> NDArray[Any]:
     return np.pad(array, (0, size - len(array)))
 
 
+def exact_sum(amounts: Amounts) -> int:
+    """A thousand amounts can add up to more than 64 bits hold."""
+    return sum(amounts.tolist())
+
+
 class Recent(OrderedDict[K, V], Generic[K, V]):
     """Keeps the values that were used last."""
 

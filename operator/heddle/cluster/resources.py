@@ -11,6 +11,8 @@ from heddle.cluster.allocation import Allocation
 from heddle.cluster.arrays import Amounts, Recent, Rows, Scores, grown
 
 _LOG_LENGTH = 4096
+# Pods that name their node can overcommit it without bound. Below this, what is free would soon wrap round.
+_FLOOR = -(2**60)
 
 
 @dataclass(slots=True)
@@ -23,6 +25,7 @@ class Resources:
     def __init__(self) -> None:
         self._allocatable: dict[str, Amounts] = {}
         self._free: dict[str, Amounts] = {}  # negative where a node is overcommitted
+        self._below_floor: dict[tuple[str, int], int] = {}  # by resource and slot: what `_free` cannot hold
         self._zeros: Amounts = np.zeros(0, np.int64)
         self._touched: list[int] = []
         self._derived = Recent[Hashable, _Derived](512)
@@ -63,7 +66,7 @@ class Resources:
             self._open(resource)
         for resource, column in self._allocatable.items():
             amount = amounts.get(resource, 0)
-            self._free[resource][slot] += amount - column[slot]
+            self._add_free(resource, slot, amount - column.item(slot))
             column[slot] = amount
         self.touch(slot)
 
@@ -72,7 +75,7 @@ class Resources:
         for resource, amount in requests.amounts + requests.scored:
             if resource not in self._free:
                 self._open(resource)
-            self._free[resource][slot] -= sign * amount
+            self._add_free(resource, slot, -sign * amount)
         self.touch(slot)
 
     def resize(self, size: int) -> None:
@@ -80,6 +83,16 @@ class Resources:
         for columns in (self._allocatable, self._free):
             columns.update({resource: grown(column, size) for resource, column in columns.items()})
         self._derived.clear()
+
+    def _add_free(self, resource: str, slot: int, amount: int) -> None:
+        column = self._free[resource]
+        free = column.item(slot) + amount
+        if self._below_floor:
+            free += self._below_floor.pop((resource, slot), 0)
+        if free < _FLOOR:
+            self._below_floor[resource, slot] = free - _FLOOR
+            free = _FLOOR
+        column[slot] = free
 
     def _open(self, resource: str) -> None:
         self._allocatable[resource], self._free[resource] = self._zeros.copy(), self._zeros.copy()

@@ -10,13 +10,15 @@ from heddle.model import names
 from heddle.model.devices import Allotment, Wanted
 from heddle.model.node import Node
 from heddle.model.pod import Pod
+from heddle.model.quantity import MAX_AMOUNT
 from heddle.model.wire import shared
 
 Amounts = tuple[tuple[str, int], ...]
 
 
 def _with(amounts: Amounts, devices: Mapping[str, int]) -> Amounts:
-    return tuple(sorted(devices.items())) + tuple(pair for pair in amounts if not pair[0].startswith(names.DEVICES))
+    counts = tuple((name, min(count, MAX_AMOUNT)) for name, count in sorted(devices.items()))
+    return counts + tuple(pair for pair in amounts if not pair[0].startswith(names.DEVICES))
 
 
 def equipped(cluster: Cluster, node: Node) -> Node:

@@ -13,6 +13,7 @@ from heddle.api.catalog import Declared
 from heddle.api.marking import Marking
 from heddle.api.partition import Partition
 from heddle.api.policy import Policy
+from heddle.cluster.arrays import exact_sum
 from heddle.cluster.state import Cluster
 from heddle.engine.admission import tenancy
 from heddle.engine.engine import Engine
@@ -30,8 +31,8 @@ def amounts(cluster: Cluster, partition: str) -> tuple[dict[str, int], dict[str,
     """Capacity and use, over the same nodes."""
     nodes, resources = cluster.nodes, cluster.resources
     rows = np.flatnonzero(nodes.members(partition) & nodes.healthy)
-    capacity = {name: total for name in resources.names if (total := int(resources.allocatable(name)[rows].sum()))}
-    return capacity, {name: int(resources.used(name, rows).sum()) for name in capacity}
+    capacity = {name: total for name in resources.names if (total := exact_sum(resources.allocatable(name)[rows]))}
+    return capacity, {name: exact_sum(resources.used(name, rows)) for name in capacity}
 
 
 class Statuses:

@@ -29,5 +29,5 @@ def encode_decision(decision: Decision) -> str:
 def decode_decision(text: str) -> Decision | None:
     try:
         return msgspec.json.decode(text, type=Decision)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return None

@@ -4,7 +4,7 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
-# Larger amounts are clamped, so that sums fit in 64 bits and single amounts are exact as floats.
+# No node offers more, and no pod asks for more, in all: that is exact as a float, and leaves room in 64 bits.
 MAX_AMOUNT = 2**53
 
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}

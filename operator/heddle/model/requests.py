@@ -5,7 +5,7 @@ from functools import lru_cache
 from operator import add
 
 from heddle.model import names
-from heddle.model.quantity import amount
+from heddle.model.quantity import MAX_AMOUNT, amount
 from heddle.model.wire import NO_LABELS, SHARING, Labels, Record
 
 # For scoring alone, a container that asks for no cpu or memory counts as asking for this much.
@@ -107,7 +107,8 @@ def pod_requests(
             running = meanwhile if sidecar else running
         for size in lasting:
             running = _merged(add, running, assumed | size)
-        return _merged(add, _merged(max, running, peak) | whole_pod, extra)
+        sums = _merged(add, _merged(max, running, peak) | whole_pod, extra)
+        return {name: min(value, MAX_AMOUNT) for name, value in sums.items()}
 
     def for_scoring(totals: dict[str, int]) -> tuple[tuple[str, int], ...]:
         return tuple([(key, totals.get(name, 0)) for name, key in SCORED.items()])

@@ -38,7 +38,7 @@ NOTHING = Owned(v=1)
 def read_record(text: str) -> Owned:
     try:
         return msgspec.json.decode(text, type=Owned)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return NOTHING
 
 

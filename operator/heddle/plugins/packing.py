@@ -59,9 +59,9 @@ def _pictures(cluster: Cluster, typical: Typical, home: Mask) -> list[_Picture]:
         masks = np.array([cluster.nodes.mask(kind) for kind in kinds])
         kind_of = [kinds.index(shape.nodes) for shape, _ in shapes]
         # A shape that may use few of the GPUs misses each of them the more.
-        supply = masks @ (cluster.resources.allocatable(gpu) * home)
+        supply = masks @ (cluster.resources.allocatable(gpu) * home).astype(np.float64)
         weights = (
-            np.array([shape.gpus * count for shape, count in shapes])
+            np.array([shape.gpus * count for shape, count in shapes], np.float64)
             / np.maximum(supply[kind_of], 1)
             * (supply[kind_of] > 0)
         )

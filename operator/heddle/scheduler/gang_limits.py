@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from heddle.cluster.arrays import exact_sum
 from heddle.cluster.state import Cluster
 from heddle.framework import reasons
 from heddle.framework.cycle import Cycle
@@ -28,7 +29,7 @@ def short_of(cycle: Cycle, needed: dict[str, int]) -> Reason | None:
     if reason := _over(cluster, decision, cycle.pod.namespace, (decision.queue, decision.partition), Counter(needed)):
         return reason
     reach = cluster.nodes.healthy & cycle.reach
-    free = Counter({resource: int(cluster.resources.free(resource)[reach].clip(min=0).sum()) for resource in needed})
+    free = Counter({resource: exact_sum(cluster.resources.free(resource)[reach].clip(min=0)) for resource in needed})
     for group in (group for store in cluster.stores.pod_groups.values() for group in store.values()):
         members = cluster.gang(group.metadata.namespace, group.metadata.name) if group.spec.min_resources else []
         if (
