@@ -1,8 +1,15 @@
 """No object, and no fault in handling one, stops the others."""
 
+import asyncio
+
 import pytest
 
+from heddle.cluster.usage import Usage
+from heddle.controllers import supervision
+from heddle.model.faults import Faults
+from heddle.policy.settings import Resolver
 from heddle.sandbox.nodes import gpu_class, gpu_slice
+from heddle.scheduler.search import Search
 from tests.builders import (
     QUEUE,
     claiming,
@@ -78,3 +85,69 @@ def test_records_nested_too_deeply_are_ignored():
     owned = node("n")
     owned["metadata"]["annotations"] = {"heddle.dev/owned": nested}
     assert World(owned, plain_pod("deep", on="n", annotations={"heddle.dev/decision": nested}), pod("p")).node_of("p")
+
+
+class Faulty(World):
+    def __init__(self, *objects):
+        self.stages = []
+        super().__init__(*objects)
+
+    def fault(self, stage, error):
+        self.stages.append(stage)
+
+
+def spoil(monkeypatch, owner, method, when):
+    """Has a method of the core raise, for the arguments that `when` picks."""
+    sound = getattr(owner, method)
+
+    def spoilt(self, *arguments, **keywords):
+        if when(*arguments):
+            raise ZeroDivisionError("as asked")
+        return sound(self, *arguments, **keywords)
+
+    monkeypatch.setattr(owner, method, spoilt)
+
+
+def test_a_fault_in_an_attempt_rolls_it_back_and_fails_that_job_alone(monkeypatch):
+    spoil(monkeypatch, Search, "_put", lambda group, *_: len(group.placed) == 2)
+    world = Faulty(node("n", gpus=4)).add(*gang("g", 3, gpus=1), pod("other", gpus=4))
+    assert (world.placed(), world.stages) == ({"other": "n"}, ["attempt"])
+    assert world.verdict("g-2")[:2] == (
+        "SchedulerError",
+        "Heddle failed on pod default/g-0: ZeroDivisionError: as asked",
+    )
+    monkeypatch.undo()
+    assert len(world.remove("Pod", "other").wait(1).placed()) == 3
+
+
+def test_a_waiting_pod_that_cannot_be_taken_in_says_so(monkeypatch):
+    spoil(monkeypatch, Resolver, "resolve", lambda pod: "bad" in pod.labels)
+    world = Faulty(node("n"), pod("bad", {"bad": "yes"}), pod("unreadable", cpu="1..2"), pod("fine"))
+    assert (world.placed(), set(world.stages)) == ({"fine": "n"}, {"intake"})
+    assert "ZeroDivisionError: as asked" in world.verdict("bad").message
+    assert "'1..2' is not a quantity" in world.verdict("unreadable").message
+    assert world.add(pod("bad")).node_of("bad") == "n"
+
+
+@pytest.mark.parametrize("bad", [pod("bad", {"bad": "yes"}, cpu=1, on="n"), pod("bad", cpu="1..2", on="n")])
+def test_a_running_pod_that_cannot_be_taken_in_closes_its_node_until_it_has_gone(monkeypatch, bad):
+    spoil(monkeypatch, Usage, "charge", lambda allocation, _: "bad" in allocation.pod.labels)
+    world = Faulty(node("n", cpu=1), bad, pod("p", cpu=1))
+    assert "1 with a pod that Heddle has failed to take in" in world.verdict("p").message
+    assert world.remove("Pod", "bad").wait(1).node_of("p") == "n"
+
+
+def test_another_object_that_cannot_be_read_stops_nothing():
+    world = Faulty(node("bad", cpu="1..2"), node("n"), pod("p"))
+    assert (world.node_of("p"), world.stages) == ("n", ["intake"])
+
+
+def test_a_loop_is_started_again_after_each_fault(monkeypatch):
+    async def loop():
+        if len(stages) < 3:
+            raise ZeroDivisionError
+
+    stages = []
+    monkeypatch.setattr(supervision, "FIRST_PAUSE", 0)
+    asyncio.run(supervision.supervise("a loop", loop, Faults(lambda stage, _: stages.append(stage))))
+    assert stages == ["loop"] * 3

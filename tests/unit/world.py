@@ -5,6 +5,7 @@ import itertools
 import json
 
 import msgspec
+import pytest
 
 from heddle.api.config import Config
 from heddle.api.kinds import KINDS
@@ -12,6 +13,7 @@ from heddle.engine import sources
 from heddle.engine.engine import Engine
 from heddle.engine.status import Statuses
 from heddle.model.decision import encode_decision
+from heddle.model.faults import Faults
 from heddle.model.resources import resource_of
 from heddle.model.wire import timestamp
 from tests.builders import namespace, taints_of
@@ -50,7 +52,7 @@ class World:
         self.add(namespace("default"), *objects)
 
     def restart(self):
-        self.engine = Engine(Config.model_validate(self._config), self._seed)
+        self.engine = Engine(Config.model_validate(self._config), self._seed, Faults(self.fault))
         feeds = sources.all_sources(self.engine)
         self._sources = {resource: source for source in feeds for resource in source.optional or [source.resource]}
         for kind in KINDS:
@@ -126,6 +128,10 @@ class World:
         (status,) = (status for each, named, _, status in changes if (each.name, named) == (kind, name))
         return status | status["conditions"][0]
 
+    def fault(self, stage, error):
+        """The core would go on, and so hide it."""
+        pytest.fail(f"{stage} failed: {error!r}")
+
     def bound(self, body):
         """For subclasses that watch."""
 
@@ -138,14 +144,14 @@ class World:
     def _feed(self, body):
         body["metadata"]["resourceVersion"] = str(next(self._serial))
         if source := self._sources.get(resource_of(body)):
-            source.put(source.decode(json.dumps(body).encode()))
+            source.take(json.dumps(body).encode())
         else:
             self._declare(next(kind for kind in KINDS if kind.name == body["kind"]))
 
     def _drop(self, kind, name):
         body = self.objects.pop((kind, name))
         if source := self._sources.get(resource_of(body)):
-            source.drop(source.decode(json.dumps(body).encode()).key)
+            source.take(json.dumps(body).encode(), deleted=True)
         else:
             self._feed(body)
 

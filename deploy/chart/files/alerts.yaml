@@ -16,6 +16,10 @@ groups:
     for: 15m
     labels: {severity: warning}
     annotations: {summary: "Bindings or plugins keep failing."}
+  - alert: HeddleFaults
+    expr: sum by (stage) (increase(heddle_faults_total{stage!="plugin"}[15m])) > 0
+    labels: {severity: warning}
+    annotations: {summary: "Heddle has failed on a job, object or round ({{ $labels.stage }}). Its log has the cause."}
   - alert: HeddleApiErrors
     expr: sum(rate(heddle_api_errors_total{code!="409"}[5m])) > 1
     for: 10m

@@ -9,6 +9,7 @@ from heddle.api.partition import Partition
 from heddle.api.policy import Policy
 from heddle.api.queue import Queue
 from heddle.api.schema import explain
+from heddle.model.faults import Faults, Stage
 from heddle.model.wire import Json
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ class Shelf(Generic[T]):
         self.declared: dict[str, Declared] = {}
         self.valid: dict[str, T] = {}
 
-    def replace(self, bodies: list[Json]) -> bool:
+    def replace(self, bodies: list[Json], faults: Faults) -> bool:
         """Take a complete list. Returns whether any spec changed."""
         before, self.declared = self.declared, {}
         compiled, self.valid = self.valid, {}
@@ -51,6 +52,8 @@ class Shelf(Generic[T]):
                 self.valid[name] = self.kind.compile(name, entry.spec)
             except ValueError as error:
                 entry.fault = explain(error)
+            except Exception as error:
+                entry.fault = faults.record(Stage.INTAKE, f"{self.kind.name} {name}", error)
         return changed
 
     def broken(self) -> set[str]:

@@ -73,6 +73,7 @@ def run(
     from yarl import URL
 
     from heddle.cli import logs
+    from heddle.controllers.metrics import count_fault
     from heddle.controllers.operator import operate
     from heddle.controllers.probes import Health
     from heddle.controllers.registrar import Installation
@@ -80,6 +81,7 @@ def run(
     from heddle.kube.client import Client
     from heddle.kube.credentials import Credentials
     from heddle.kube.lease import Lease
+    from heddle.model.faults import Faults
 
     try:
         url = URL(webhook_url) if webhook_url else None
@@ -95,7 +97,11 @@ def run(
             settings, namespace = _at_home(given, client.credentials)
             lease = None if no_leader_elect else Lease(client)
             await operate(
-                client, lambda: Engine(settings), Installation(namespace, url, webhook_service, owner), lease, health
+                client,
+                lambda: Engine(settings, faults=Faults(count_fault)),
+                Installation(namespace, url, webhook_service, owner),
+                lease,
+                health,
             )
 
     with plain_errors():
@@ -124,10 +130,12 @@ def webhook(
     """
     from heddle.cli import logs
     from heddle.controllers.admitter import admit
+    from heddle.controllers.metrics import count_fault
     from heddle.controllers.probes import Health
     from heddle.engine.engine import Engine
     from heddle.kube.client import Client
     from heddle.kube.credentials import Credentials
+    from heddle.model.faults import Faults
 
     given, health = load_config(config), Health()
     logs.configure(log_level)
@@ -135,7 +143,7 @@ def webhook(
     async def main() -> None:
         async with Client(Credentials(kubeconfig, context)) as client, _probing(health, http):
             settings, namespace = _at_home(given, client.credentials)
-            await admit(client, Engine(settings), namespace, listen, health)
+            await admit(client, Engine(settings, faults=Faults(count_fault)), namespace, listen, health)
 
     with plain_errors():
         serve(main())

@@ -8,6 +8,8 @@ from heddle.model.pod import Pod
 
 # One for each volume of each pod: an upper bound on what a node has attached.
 ANY_VOLUME = "volume"
+# A pod that Heddle could not take in, so that nobody knows what its node has left.
+UNACCOUNTED = "unaccounted"
 
 
 class PortUse(NamedTuple):
@@ -25,6 +27,8 @@ def disk_use(identity: tuple[str, ...], *, shared: bool) -> Hashable:
 
 
 def marks_of(pod: Pod) -> tuple[Hashable, ...]:
+    if pod.fault:
+        return (UNACCOUNTED,)
     marks: tuple[Hashable, ...] = terms_of(pod.spec.affinity, pod.namespace)
     for port in pod.footprint.host_ports:
         marks += (PortUse(port.port, port.protocol, port.address), PortUse(port.port, port.protocol, None))

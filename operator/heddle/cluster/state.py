@@ -157,13 +157,23 @@ class Cluster:
             self._journal.append((allocation, sign))
 
     def _apply(self, allocation: Allocation, sign: int) -> None:
+        """If a ledger raises, those before it are put back as they were."""
+        self._file(allocation, sign)
+        try:
+            for ledger in self._ledgers:
+                ledger.charge(allocation, sign)
+        except Exception:
+            self._file(allocation, -sign)
+            for charged in self._ledgers[: self._ledgers.index(ledger)]:
+                charged.charge(allocation, -sign)
+            raise
+
+    def _file(self, allocation: Allocation, sign: int) -> None:
         uid = allocation.pod.uid
         if sign > 0:
             self.allocations[uid] = self.residents[allocation.slot][uid] = allocation
         else:
             del self.allocations[uid], self.residents[allocation.slot][uid]
-        for ledger in self._ledgers:
-            ledger.charge(allocation, sign)
 
     def _set_node(self, slot: int, node: Node | None) -> None:
         old = self.nodes.records[slot]

@@ -1,6 +1,7 @@
 """`heddle webhook`: admission alone. It needs no Lease and writes nothing, so any number can run."""
 
 import asyncio
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -8,6 +9,7 @@ import structlog
 
 from heddle.controllers.declarations import Declarations
 from heddle.controllers.probes import Health
+from heddle.controllers.supervision import supervise
 from heddle.controllers.webhook import Webhook
 from heddle.engine import sources
 from heddle.engine.engine import Engine
@@ -47,7 +49,7 @@ async def admit(
     webhook = Webhook(engine, partition_of)
     declarations = Declarations(client, engine.catalog, engine.declare)
     health.watches = [
-        Watch(client, source)
+        Watch(client, replace(source, faults=engine.faults))
         for source in (sources.namespaces(engine), *sources.claims(engine), _memberships(partition_of))
     ]
 
@@ -64,7 +66,7 @@ async def admit(
     await declarations.load()
     async with asyncio.TaskGroup() as loops:
         await follow(health.watches, loops)
-        loops.create_task(declarations.run())
+        loops.create_task(supervise("Heddle's resources", declarations.run, engine.faults))
         while not await load_certificate():  # the operator makes it
             await asyncio.sleep(0.5)
         async with webhook.serving(*address):

@@ -11,6 +11,7 @@ from heddle.engine.engine import Engine
 from heddle.engine.queue_status import figures
 from heddle.engine.status import amounts
 from heddle.model import names, quantity
+from heddle.model.faults import Stage
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 REGISTRY = CollectorRegistry()
@@ -37,14 +38,26 @@ API_ERRORS = Counter(
     ["code"],
     registry=REGISTRY,
 )
+FAULTS = Counter(
+    "heddle_faults_total",
+    "Exceptions that each failed one job, object or round, by `stage`: intake, attempt, plugin or loop.",
+    ["stage"],
+    registry=REGISTRY,
+)
 
 # A series that first appears with the value 1 shows no increase.
 for code in (0, 409, 429, 500):
     API_ERRORS.labels(code)
+for stage in Stage:
+    FAULTS.labels(stage)
 for cause in ("TaintEviction", "Preempted", "Reclaimed", "Drained", "PlacementViolated", "GangIncomplete"):
     EVICTIONS.labels(cause)
 
 _RESOURCES = ("cpu", "memory", *names.GPUS)
+
+
+def count_fault(stage: Stage, _: Exception) -> None:
+    FAULTS.labels(stage).inc()
 
 
 class ClusterState(Collector):

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import gc
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import structlog
 
@@ -20,6 +21,7 @@ from heddle.controllers.node_writer import NodeWriter
 from heddle.controllers.probes import Health
 from heddle.controllers.registrar import Installation, Registrar
 from heddle.controllers.status_writer import StatusWriter
+from heddle.controllers.supervision import supervise
 from heddle.controllers.webhook import Webhook
 from heddle.engine import sources
 from heddle.engine.engine import Engine
@@ -84,13 +86,14 @@ class Operator:
             if url := self._installation.webhook_url:
                 await stack.enter_async_context(self._webhook.serving(url.host, url.port or 443))
             await self._lead(loops)
-            await self._decide()
+            await supervise("scheduling", self._decide, self._engine.faults)
 
     async def _follow(self, loops: asyncio.TaskGroup) -> None:
         """Returns when every list is complete. Nothing may be decided or written before."""
         self._health.watches = self._watches
         await follow(self._watches, loops)
-        loops.create_task(self._declarations.run(self._busy))
+        follow_resources = partial(self._declarations.run, self._busy)
+        loops.create_task(supervise("Heddle's resources", follow_resources, self._engine.faults))
         gc.freeze()
         self._health.ready = True
 
@@ -106,14 +109,18 @@ class Operator:
         engine, turn = self._engine, self._binder.turn
         if not await self._registrar.register():
             self._registrar.bell.ring()
-        loops.create_task(self._registrar.run())
-        loops.create_task(self._node_writer.run())
-        loops.create_task(self._evictor.run())
-        loops.create_task(self._events.run(turn))
-        loops.create_task(Conditions(self._client, engine.scheduler, self._events, turn).run())
-        loops.create_task(StatusWriter(self._client, engine, lambda: self._registrar.covered, turn).run())
+        runs: dict[str, Callable[[], Awaitable[None]]] = {
+            "admission's configuration": self._registrar.run,
+            "writing to nodes": self._node_writer.run,
+            "evictions": self._evictor.run,
+            "Events": partial(self._events.run, turn),
+            "pods' conditions": Conditions(self._client, engine.scheduler, self._events, turn).run,
+            "statuses": StatusWriter(self._client, engine, lambda: self._registrar.covered, turn).run,
+        }
         if engine.cluster.config.extenders:
-            loops.create_task(self._consultant.run())
+            runs["the extenders"] = self._consultant.run
+        for name, run in runs.items():
+            loops.create_task(supervise(name, run, engine.faults))
         metrics.LEADER.set(1)
         metrics.CLUSTER.engine = engine
         log.info("running", nodes=len(engine.nodes), pods=len(engine.pods), profiles=list(engine.scheduler.profiles))

@@ -17,6 +17,7 @@ from heddle.framework.reasons import Change
 from heddle.model import names
 from heddle.model.decision import Decision, decode_decision
 from heddle.model.devices import ResourceClaim
+from heddle.model.faults import Faults, Stage
 from heddle.model.node import Node
 from heddle.model.pod import Pod
 from heddle.model.wire import Json, Labels
@@ -27,10 +28,11 @@ BATCH = 500  # pods that are looked at again in one go
 
 
 class Engine:
-    def __init__(self, config: Config, seed: int | None = None) -> None:
+    def __init__(self, config: Config, seed: int | None = None, faults: Faults | None = None) -> None:
+        self.faults = faults or Faults()
         self.cluster = Cluster(config)
         self.catalog = self.cluster.catalog
-        self.scheduler = Scheduler(self.cluster, build_profiles(config), random.Random(seed))
+        self.scheduler = Scheduler(self.cluster, build_profiles(config), random.Random(seed), self.faults)
         self.labeller = Labeller(self.cluster, lambda: self.scheduler.backlog.notice(Change.NODE))
         self.enforcer = Enforcer(self.scheduler, self.labeller.planner)
         self.drainer = Drainer(self.cluster, self.labeller.planner)
@@ -85,7 +87,7 @@ class Engine:
     def declare(self, kind: kinds.Kind, bodies: list[Json]) -> bool:
         """Take the complete list of one kind of resource. Returns whether any spec changed."""
         self.revision += 1
-        if changed := self.catalog.shelves[kind].replace(bodies):
+        if changed := self.catalog.shelves[kind].replace(bodies, self.faults):
             self._reload = True
             if kind is kinds.QUEUE:
                 self.cluster.set_queues(Tree(self.catalog.queues.valid))
@@ -143,6 +145,12 @@ class Engine:
         self.scheduler.backlog.notice(Change.NODE)
 
     def put_pod(self, pod: Pod) -> None:
+        try:
+            self._put_pod(pod)
+        except Exception as error:
+            self._put_pod(pod.stand_in(self.faults.record(Stage.INTAKE, f"pod {pod}", error)))
+
+    def _put_pod(self, pod: Pod) -> None:
         if (known := self.pods.get(pod.uid)) == (pod := counted(self.cluster, pod)):
             return
         if known and known.claims:

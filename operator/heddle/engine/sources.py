@@ -1,7 +1,7 @@
 """The kinds of Kubernetes object that the engine is fed, and where each goes."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,13 +12,16 @@ from heddle.cluster.volumes import touch_users
 from heddle.engine.engine import Engine
 from heddle.framework.reasons import Change
 from heddle.model import devices, groups, resources, storage, workloads
+from heddle.model.faults import Faults, Stage
 from heddle.model.node import WireNode, decode_node
-from heddle.model.pod import WirePod, decode_pod
+from heddle.model.pod import WirePod, decode_pod, decode_stand_in
 from heddle.model.resources import Resource
 from heddle.model.wire import Object, decoder
 
 O = TypeVar("O", bound=Object)  # noqa: E741
 V = TypeVar("V", storage.Claim, storage.PersistentVolume, storage.Attachment)
+
+_decode_object = decoder(Object)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,29 @@ class Source:
     field_selector: str = ""
     wire: type | None = None  # the record that has every field which `decode` reads
     optional: tuple[Resource, ...] = ()  # for a kind that may not be served: all versions to try, this one first
+    faults: Faults = field(default_factory=Faults)
+    stand_in: Callable[[bytes | msgspec.Raw, str], Any] | None = None  # for an object that `decode` fails on
+
+    def take(self, raw: bytes | msgspec.Raw, *, deleted: bool = False) -> str:
+        """Puts or drops an object, and returns its key. One that cannot be taken in keeps its earlier version."""
+        try:
+            record = self.decode(raw)
+        except Exception as error:
+            record = _decode_object(raw)
+            fault = self.faults.record(Stage.INTAKE, f"{self.resource.plural}/{record.key}", error)
+            if self.stand_in:
+                record = self.stand_in(raw, fault)
+            elif not deleted:
+                return str(record.key)
+        key: str = record.key
+        try:
+            if not deleted:
+                self.put(record)
+            elif key in self.keys:
+                self.drop(key)
+        except Exception as error:
+            self.faults.record(Stage.INTAKE, f"{self.resource.plural}/{key}", error)
+        return key
 
 
 def _stored(resource: Resource, kind: type[O], store: Store[O], changed: Callable[[], None] = lambda: None) -> Source:
@@ -64,7 +90,14 @@ def _in_use(resource: Resource, kind: type[V], store: Store[V], engine: Engine) 
 
 def pods(engine: Engine) -> Source:
     return Source(
-        resources.PODS, decode_pod, engine.put_pod, engine.drop_pod, engine.pods, resources.LIVE_PODS, WirePod
+        resources.PODS,
+        decode_pod,
+        engine.put_pod,
+        engine.drop_pod,
+        engine.pods,
+        resources.LIVE_PODS,
+        WirePod,
+        stand_in=decode_stand_in,
     )
 
 
@@ -130,4 +163,4 @@ def surroundings(engine: Engine) -> list[Source]:
 
 def all_sources(engine: Engine) -> list[Source]:
     """Pods come last, since what is charged for each depends on the rest."""
-    return [*surroundings(engine), pods(engine)]
+    return [replace(source, faults=engine.faults) for source in (*surroundings(engine), pods(engine))]

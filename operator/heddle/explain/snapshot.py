@@ -82,7 +82,7 @@ def fill(engine: Engine, snapshot: Snapshot) -> None:
         engine.declare(kind, snapshot.bodies(kind.resource))
     for source in all_sources(engine):
         for raw in snapshot.lists.get(source.resource.path(), ()):
-            source.put(source.decode(raw))
+            source.take(raw)
 
 
 EXTRA_LISTS = (*(kind.resource for kind in KINDS), resources.PRIORITY_CLASSES)

@@ -21,7 +21,7 @@ def trial(engine: Engine) -> Iterator[Scheduler]:
     cluster.disruptions = Disruptions(cluster.stores.disruption_budgets)
     try:
         with cluster.transaction():
-            yield Scheduler(cluster, engine.scheduler.profiles, random.Random(0))
+            yield Scheduler(cluster, engine.scheduler.profiles, random.Random(0), engine.faults)
     finally:
         cluster.disruptions = real
 

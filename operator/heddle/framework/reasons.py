@@ -94,6 +94,7 @@ LARGER_THAN_QUEUE = Reason(
 )
 UNCOUNTED = Reason("not ready or cordoned, and so outside its queue's share")
 SETTLING = Reason("still being labelled or tainted by Heddle", condition="NodesUpdating")
+UNACCOUNTED = Reason("with a pod that Heddle has failed to take in", _A_POD_LEAVING)
 TOLERATED_BRIEFLY = Reason("with a NoExecute taint that the pod tolerates only for a time")
 
 # About the pod.

@@ -11,6 +11,7 @@ import structlog
 
 from heddle.engine.sources import Source
 from heddle.kube.client import ApiError, Client
+from heddle.model.faults import Stage
 
 log = structlog.get_logger()
 
@@ -85,6 +86,10 @@ class Watch:
                 log.warning("watch interrupted", resource=self.name, error=str(error))
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 pause = min(max(2 * pause, 0.25), _LONGEST_PAUSE)
+            except Exception as error:
+                self._source.faults.record(Stage.LOOP, f"the watch of {self.name}", error)
+                self.broken, self._version = True, ""
+                await asyncio.sleep(_LONGEST_PAUSE)
             self.active_at = time.monotonic()
 
     async def relist(self) -> None:
@@ -92,7 +97,7 @@ class Watch:
         missing = set(source.keys)
         async for page in self._client.pages(self._resource, source.field_selector):
             for raw in page.items or ():
-                missing.discard(self._deliver(raw, deleted=False))
+                missing.discard(source.take(raw))
             self.active_at = time.monotonic()
         for key in missing:  # deleted while nobody was watching
             source.drop(key)
@@ -154,25 +159,10 @@ class Watch:
                 raise ApiError(failure.code, failure.message)
         for event in events:
             if event.type != "BOOKMARK":
-                self._deliver(event.object, deleted=event.type == "DELETED")
+                self._source.take(event.object, deleted=event.type == "DELETED")
         if events:
             self._version = msgspec.json.decode(events[-1].object, type=_Versioned).metadata.resource_version
             self._on_change()
-
-    def _deliver(self, raw: msgspec.Raw, *, deleted: bool) -> str:
-        """Returns the object's key."""
-        source = self._source
-        try:
-            record = source.decode(raw)
-        except ValueError as error:
-            log.error("unreadable object", resource=source.resource.plural, error=str(error), start=bytes(raw)[:200])
-            return ""
-        key: str = record.key
-        if not deleted:
-            source.put(record)
-        elif key in source.keys:
-            source.drop(key)
-        return key
 
 
 async def follow(watches: list[Watch], loops: asyncio.TaskGroup) -> None:

@@ -88,6 +88,7 @@ class Pod(Record, frozen=True):
     unscheduled: Condition | None
     device_classes: frozenset[str] = frozenset()  # those that its claims name, once the engine has seen them
     claims: tuple[str, ...] = ()  # the key of each of `spec.resource_claims`; empty for one that is not needed
+    fault: str = ""  # why Heddle could not take the real pod in, if this is a `stand_in`
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -95,6 +96,21 @@ class Pod(Record, frozen=True):
     @property
     def key(self) -> str:
         return self.uid
+
+    def stand_in(self, fault: str) -> "Pod":
+        """This pod with nothing left that a rule could fail on."""
+        return msgspec.structs.replace(
+            self,
+            labels=NO_LABELS,
+            annotations=NO_LABELS,
+            owner=None,
+            spec=Spec(self.spec.scheduler_name),
+            requests=Requests((), (), ()),
+            footprint=Footprint((), ()),
+            volumes=(),
+            claims=(),
+            fault=fault,
+        )
 
     def claim_key(self, volume: Volume) -> str:
         """Empty for a volume without a claim."""
@@ -146,6 +162,23 @@ class WirePod(Record, frozen=True):
     metadata: Meta
     spec: _WireSpec
     status: _WireStatus = _WireStatus()
+
+
+class _Whereabouts(Record, frozen=True):
+    scheduler_name: str = names.DEFAULT_SCHEDULER
+    node_name: str = ""
+
+
+class _Conditions(Record, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class _Outline(Record, frozen=True):
+    """The fields that the API server checks so strictly that they can always be read."""
+
+    metadata: Meta
+    spec: _Whereabouts
+    status: _Conditions = _Conditions()
 
 
 _decode = decoder(WirePod)
@@ -209,3 +242,8 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
         unscheduled=None if bound else scheduled,
         claims=_claims(wire) if spec.resource_claims else (),
     )
+
+
+def decode_stand_in(raw: bytes | msgspec.Raw, fault: str) -> Pod:
+    """For a pod that `decode_pod` has failed on."""
+    return decode_pod(msgspec.json.encode(decoder(_Outline)(raw))).stand_in(fault)

@@ -35,7 +35,7 @@ class Deadlines:
 
     def update(self, pod: Pod, taints: Iterable[Taint]) -> None:
         before = self.pending.pop(pod.uid, None)
-        if pod.deleting or pod.static:
+        if pod.deleting or pod.static or pod.fault:  # what a stand-in's pod tolerates is not known
             return
         moment, taint = min(
             ((deadline(pod, taint), taint) for taint in taints), key=lambda pair: pair[0], default=(math.inf, None)

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from heddle.cluster.marks import UNACCOUNTED
 from heddle.framework import Cycle, Plugin, Reason, Rejections, reasons
 from heddle.model import names
 from heddle.model.node import Node
@@ -11,6 +12,8 @@ from heddle.policy.settings import ANYWHERE
 class Partition(Plugin):
     def pre_filter(self, cycle: Cycle) -> Reason | None:
         cluster, name = cycle.cluster, cycle.settings.partition
+        if cycle.pod.fault:
+            return reasons.FAILED.of(cycle.pod.fault)
         if cycle.pod.namespace not in cluster.namespaces:
             return reasons.NO_NAMESPACE  # without its labels there is no telling which policies apply
         if cycle.settings.profile not in cluster.config.profile_names:
@@ -42,7 +45,7 @@ def _draining(node: Node) -> bool:
 class SettledNodes(Plugin):
     """A node whose labels or taints are about to change takes no pod: it may be joining another partition.
 
-    Nor does one that is being drained, whatever the pod tolerates.
+    Nor does one that is being drained, whatever the pod tolerates, or one whose use is not known.
     """
 
     def filter(self, cycle: Cycle) -> Rejections:
@@ -52,4 +55,6 @@ class SettledNodes(Plugin):
             and (draining := nodes.cached(_draining, lambda: nodes.column(_draining).map(bool))).any()
         ):
             yield reasons.DRAINING, draining
+        if cycle.cluster.counts.holders(UNACCOUNTED):
+            yield reasons.UNACCOUNTED, cycle.cluster.counts.marked(UNACCOUNTED) > 0
         yield reasons.SETTLING, nodes.settling

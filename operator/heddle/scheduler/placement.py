@@ -98,9 +98,12 @@ class Placer:
         return None
 
     def retract(self, placement: Placement) -> None:
+        self.abandon(placement)
+        self.cluster.remove(placement.allocation)
+
+    def abandon(self, placement: Placement) -> None:
         self.forget(placement.task.pod.uid)
         self._unreserve(placement.task, placement.cycle, placement.node)
-        self.cluster.remove(placement.allocation)
 
     def forget(self, uid: str) -> None:
         self.reserved.pop(uid, None)

@@ -19,6 +19,7 @@ from heddle.framework import reasons
 from heddle.framework.profile import PluginError, Profile
 from heddle.framework.reasons import Change, Reason
 from heddle.framework.verdict import Verdict, refusal
+from heddle.model.faults import Faults, Stage
 from heddle.model.pod import Pod
 from heddle.policy.settings import Resolver
 from heddle.scheduler.backlog import Backlog
@@ -39,8 +40,8 @@ REST_PER_POD, SMALL_UNIT = 0.002, 64
 
 
 class Scheduler:
-    def __init__(self, cluster: Cluster, profiles: Mapping[str, Profile], rng: random.Random) -> None:
-        self.cluster, self.profiles = cluster, profiles
+    def __init__(self, cluster: Cluster, profiles: Mapping[str, Profile], rng: random.Random, faults: Faults) -> None:
+        self.cluster, self.profiles, self._faults = cluster, profiles, faults
         self.resolver = Resolver(
             cluster.catalog, cluster.namespaces, cluster.stores.daemon_sets, cluster.config, cluster.usage.tree
         )
@@ -60,7 +61,13 @@ class Scheduler:
     def task(self, pod: Pod) -> Task:
         settings = self.resolver.resolve(pod)
         profile = self.profiles.get(settings.profile) or self.profiles[self.cluster.config.default_profile]
-        return Task(pod, settings, profile, settings.decision, alone=profile.opaque or self._needs_advice(pod))
+        return Task(
+            pod,
+            settings,
+            profile,
+            settings.decision,
+            alone=profile.opaque or bool(pod.fault) or self._needs_advice(pod),
+        )
 
     def submit(self, pod: Pod) -> None:
         """A pod of one of the profiles waits, or has changed while it waits."""
@@ -170,11 +177,16 @@ class Scheduler:
             self._release_devices(task.pod)
         lifted = self.preemption.lift(tasks)
         try:
-            placements, verdict, together = self._permitted(self._place(lot, tasks, lifted, now))
-        except PluginError as error:
-            log.exception("plugin failed", pod=str(tasks[0].pod))
+            with self.cluster.transaction() as attempt:
+                placements, verdict, together = self._permitted(self._place(lot, tasks, lifted, now))
+                attempt.commit()
+        except Exception as error:
+            stage = Stage.PLUGIN if isinstance(error, PluginError) else Stage.ATTEMPT
+            reason = reasons.FAILED.of(self._faults.record(stage, f"pod {tasks[0].pod}", error))
             for task in tasks:
-                self._back_off(task, reasons.FAILED.of(str(error)), now)
+                if placement := self.in_flight.get(task.pod.uid):
+                    self.placer.abandon(placement)
+                self._back_off(task, reason, now)
             placements, verdict, together = Outcome([], None)
         for placement in placements:
             self.backlog.remove(placement.task.pod.uid)
