@@ -5,7 +5,7 @@ import re
 import sys
 import time
 
-from heddle.api.constraints import OUTLINE
+from heddle.api.constraint_fields import OUTLINE
 from heddle.match import language
 from heddle.match.expr import ALWAYS
 

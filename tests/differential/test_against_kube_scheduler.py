@@ -10,7 +10,7 @@ import pytest
 from heddle.api.config import Config
 from heddle.engine import sources
 from heddle.engine.engine import Engine
-from heddle.framework.verdict import Verdict
+from heddle.framework.diagnosis import Diagnosis
 from heddle.model.pod import decode_pod
 from heddle.model.resources import plural
 from heddle.plugins.registry import DEFAULTS
@@ -38,9 +38,9 @@ class Heddle:
         task = scheduler.task(decode_pod(json.dumps(body).encode()))
         cycle = scheduler.placer.begin(task, 0)
         feasible = scheduler.placer.feasible(task, cycle)
-        slots = [] if isinstance(feasible, Verdict) else np.flatnonzero(feasible)
+        slots = [] if isinstance(feasible, Diagnosis) else np.flatnonzero(feasible)
         scores = (
-            dict(zip((names[slot] for slot in slots), task.profile.scores(cycle, slots), strict=True))
+            dict(zip((names[slot] for slot in slots), task.profile.run_score(cycle, slots), strict=True))
             if len(slots) > 1
             else {}
         )

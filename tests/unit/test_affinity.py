@@ -17,7 +17,7 @@ def test_a_pod_starts_when_the_pod_that_it_needs_arrives():
 
 def test_a_pod_starts_when_the_pod_that_repels_it_goes_or_is_relabelled():
     world = World(node("n"), pod("shy", on="n", affinity=apart(HOST, app="x")), pod("x", {"app": "x"}))
-    assert "whose anti-affinity" in world.verdict("x").message
+    assert "whose anti-affinity" in world.diagnosis("x").message
     assert world.remove("Pod", "shy").add(pod("late", affinity=apart(HOST, app="x"))).placed() == {"x": "n"}
     assert world.edit("Pod", "x", {"metadata": {"labels": {"app": "y"}}}).wait(1).node_of("late") == "n"
 
@@ -65,7 +65,7 @@ def test_the_counting_index_always_equals_a_recount(steps, tight):
                 world.add(node(f"n{where}"), pod(f"p{number}", {"app": app}, on=f"n{where}"))
             cluster = world.engine.cluster
             assert list(cluster.counts.matching(query)) == [
-                sum(map(query.holds, pods.values())) for pods in cluster.residents
+                sum(map(query.matches, pods.values())) for pods in cluster.residents
             ]
     finally:
         counts.BUDGET = budget

@@ -40,7 +40,7 @@ def test_a_freed_gpu_goes_to_the_oldest_job_and_the_others_are_not_tried(waiting
     world = full_cluster(waiting)
     assert attempts(lambda: world.remove("Pod", "b")) == 2
     assert set(world.placed()) == {"job-0", "job-1"}
-    assert "insufficient nvidia.com/gpu" in world.verdict(f"job-{JOBS - 1}").message
+    assert "insufficient nvidia.com/gpu" in world.diagnosis(f"job-{JOBS - 1}").message
     assert len(world.add(node("large", cpu=1000, gpus=100)).wait(1).placed()) == 102
 
 
@@ -51,7 +51,7 @@ def test_the_same_holds_at_a_queues_maximum():
         queue("q", default=(50, 50)),
     )
     assert attempts(lambda: world.remove("Pod", "b")) == 2
-    assert world.verdict("job-2").condition == "QueueFull"
+    assert world.diagnosis("job-2").condition == "QueueFull"
 
 
 def test_a_new_namespace_has_no_pod_tried_again():
@@ -144,7 +144,7 @@ def test_a_pod_that_needs_its_victims_company_does_not_speak_for_those_that_do_n
 
 def test_a_message_is_brought_up_to_date_after_the_first_pod_of_its_lot_has_gone():
     world = behind(World(node("n")), gpus=1).add(pod("sibling", gpus=1, owner="Job/j70")).remove("Pod", "job-70")
-    assert world.add(node("m")).wait(301).verdict("sibling").message.startswith("0/2 nodes")
+    assert world.add(node("m")).wait(301).diagnosis("sibling").message.startswith("0/2 nodes")
 
 
 def test_a_pod_reclaims_as_soon_as_another_queue_goes_above_its_guarantee():

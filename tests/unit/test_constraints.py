@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heddle.cluster.constraints import satisfied
+from heddle.cluster.constraint_masks import satisfied
 from heddle.match.expr import And, CompareVersion, In, Not, Or
 from tests.builders import PARTITION, RACK, member, namespace, node, partition, plain_pod, pod, policy, select
 from tests.unit.test_language import constraints, tags, values
@@ -82,7 +82,7 @@ def test_a_count_leaves_out_the_pod_being_placed_and_max_per_includes_it():
     world.add(*(member(f"p{number}", "a", labels={"job": "a"}) for number in range(12)))
     assert max(Counter(world.placed().values()).values()) == 2
     assert Counter(where[:2] for where in world.placed().values()) == {"r0": 5, "r1": 5}
-    assert 'maxPer rack: 5 (policy "a")' in world.restart().verdict("p11").message
+    assert 'maxPer rack: 5 (policy "a")' in world.restart().diagnosis("p11").message
     assert world.add(member("other-app", "b", labels={"job": "a"}), member("unselected", "a")).placed().keys() >= {
         "other-app",
         "unselected",
@@ -91,7 +91,7 @@ def test_a_count_leaves_out_the_pod_being_placed_and_max_per_includes_it():
 
 def test_a_node_without_the_scopes_label_is_ruled_out_and_the_rack_label_can_be_another():
     objects = [node("n", {"example.com/row": "1"}), member("p", "a", placement="NOTIN,RACK,x")]
-    assert World(*objects).verdict("p").message.endswith("1 without the label topology.heddle.dev/rack.")
+    assert World(*objects).diagnosis("p").message.endswith("1 without the label topology.heddle.dev/rack.")
     assert World(*objects, config={"scopes": {"rack": "example.com/row"}}).node_of("p") == "n"
 
 
@@ -190,11 +190,11 @@ def test_a_bad_expression_holds_only_the_pods_that_it_is_for():
     world.add(member("own", "x", placement="IN,NODE"), member("tagged", "x", tags="a b"), pod("fine"))
     assert world.placed().keys() == {"fine"}
     assert world.status("PlacementPolicy", "a").items() >= {"reason": "InvalidConstraint", "waiting": 1}.items()
-    assert world.verdict("own")[:2] == (
+    assert world.diagnosis("own")[:2] == (
         "InvalidSetting",
         "Annotation heddle.dev/placement is not valid: at character 8: expected more: the form is IN,SCOPE,TAG",
     )
-    assert "'a b' is not a tag" in world.verdict("tagged").message
+    assert "'a b' is not a tag" in world.diagnosis("tagged").message
 
 
 def batch(handler, *objects, seed=0):
@@ -240,7 +240,10 @@ def test_a_batch_places_what_it_can_and_tells_the_rest_why():
     ]
     world = batch("Processor", node("n", cpu=2), *pods)
     assert world.placed().keys() == {"p0", "p1"}
-    assert ("insufficient cpu" in world.verdict("p2").message, "IN,NODE,absent" in world.verdict("stuck").message) == (
+    assert (
+        "insufficient cpu" in world.diagnosis("p2").message,
+        "IN,NODE,absent" in world.diagnosis("stuck").message,
+    ) == (
         True,
         True,
     )

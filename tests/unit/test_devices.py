@@ -57,7 +57,7 @@ def test_what_six_devices_can_meet(requests, alike, fits):
 
 @pytest.mark.parametrize("selector", [f"{OF_IT}.absent == 1", "cel.bind(a, 1, a == 1)", "1 +", '"text"', "unknown(1)"])
 def test_a_selector_that_cannot_be_evaluated_is_not_guessed_at(selector):
-    assert selector in world_with(devices(1, selector)).verdict("p").message
+    assert selector in world_with(devices(1, selector)).diagnosis("p").message
 
 
 def test_all_waits_for_the_rest_of_a_pool():
@@ -71,13 +71,13 @@ def test_all_waits_for_the_rest_of_a_pool():
 
 def test_a_pod_starts_when_its_claim_arrives():
     world = World(node("n"), gpu_class(), gpu_slice("n", 1), pod("p", resourceClaims=claiming("c")))
-    assert world.verdict("p").condition == "ResourceClaimNotReady"
+    assert world.diagnosis("p").condition == "ResourceClaimNotReady"
     assert world.add(resource_claim("c", devices())).node_of("p")
 
 
 def test_a_selector_that_would_stall_the_operator_is_refused():
     loops = "".join(f"[1, 2, 3, 4, 5, 6, 7, 8, 9].all(v{number}, " for number in range(6))
-    assert "too costly" in world_with(devices(1, loops + "true" + ")" * 6)).verdict("p").message
+    assert "too costly" in world_with(devices(1, loops + "true" + ")" * 6)).diagnosis("p").message
 
 
 def test_a_policy_selects_by_class_a_pod_that_only_shares_a_claim():

@@ -31,7 +31,7 @@ def test_a_pod_in_a_parent_queue_waits_beside_one_in_its_child():
     world = World(node("n", gpus=1), queue("eng", default=50), queue("ml", parent="eng", default=50))
     world.add(pod("in-child", {QUEUE: "ml"}, gpus=1), pod("in-parent", {QUEUE: "eng"}, gpus=1))
     assert world.restart().placed() == {"in-child": "n"}
-    assert world.verdict("in-parent").condition == "QueueForbidden"
+    assert world.diagnosis("in-parent").condition == "QueueForbidden"
 
 
 def test_a_queue_with_waiting_pods_can_be_given_a_child():
@@ -52,7 +52,7 @@ HUGE = [container(f"c{number}", {"memory": "8Pi"}) for number in range(1025)]
 @pytest.mark.parametrize("huge", [*gang("huge", 1, containers=HUGE), pod("huge-0", priority=9, containers=HUGE)])
 def test_a_pod_whose_requests_add_up_beyond_64_bits_just_does_not_fit(huge):
     world = World(node("n"), pod("low", cpu=1)).add(huge).wait(1)
-    assert (world.verdict("huge-0").condition, world.evicted) == ("Unschedulable", [])
+    assert (world.diagnosis("huge-0").condition, world.evicted) == ("Unschedulable", [])
     assert world.add(pod("next", cpu=1)).node_of("next")
 
 
@@ -60,7 +60,7 @@ def test_a_pod_whose_requests_add_up_beyond_64_bits_just_does_not_fit(huge):
 def test_nor_does_one_whose_claim_asks_for_that_many_devices(labels):
     claim = resource_claim("c", devices(2**63 - 1), devices(2**63 - 1, name="more"))
     world = World(node("n"), gpu_class(), gpu_slice("n", 8), partition("default", reclaim=True), claim)
-    assert world.add(pod("huge", labels, resourceClaims=claiming("c"))).wait(1).verdict("huge").condition == (
+    assert world.add(pod("huge", labels, resourceClaims=claiming("c"))).wait(1).diagnosis("huge").condition == (
         "Unschedulable"
     )
 
@@ -112,7 +112,7 @@ def test_a_fault_in_an_attempt_rolls_it_back_and_fails_that_job_alone(monkeypatc
     spoil(monkeypatch, Search, "_put", lambda group, *_: len(group.placed) == 2)
     world = Faulty(node("n", gpus=4)).add(*gang("g", 3, gpus=1), pod("other", gpus=4))
     assert (world.placed(), world.stages) == ({"other": "n"}, ["attempt"])
-    assert world.verdict("g-2")[:2] == (
+    assert world.diagnosis("g-2")[:2] == (
         "SchedulerError",
         "Heddle failed on pod default/g-0: ZeroDivisionError: as asked",
     )
@@ -124,8 +124,8 @@ def test_a_waiting_pod_that_cannot_be_taken_in_says_so(monkeypatch):
     spoil(monkeypatch, Resolver, "resolve", lambda pod: "bad" in pod.labels)
     world = Faulty(node("n"), pod("bad", {"bad": "yes"}), pod("unreadable", cpu="1..2"), pod("fine"))
     assert (world.placed(), set(world.stages)) == ({"fine": "n"}, {"intake"})
-    assert "ZeroDivisionError: as asked" in world.verdict("bad").message
-    assert "'1..2' is not a quantity" in world.verdict("unreadable").message
+    assert "ZeroDivisionError: as asked" in world.diagnosis("bad").message
+    assert "'1..2' is not a quantity" in world.diagnosis("unreadable").message
     assert world.add(pod("bad")).node_of("bad") == "n"
 
 
@@ -133,7 +133,7 @@ def test_a_waiting_pod_that_cannot_be_taken_in_says_so(monkeypatch):
 def test_a_running_pod_that_cannot_be_taken_in_closes_its_node_until_it_has_gone(monkeypatch, bad):
     spoil(monkeypatch, Usage, "charge", lambda allocation, _: "bad" in allocation.pod.labels)
     world = Faulty(node("n", cpu=1), bad, pod("p", cpu=1))
-    assert "1 with a pod that Heddle has failed to take in" in world.verdict("p").message
+    assert "1 with a pod that Heddle has failed to take in" in world.diagnosis("p").message
     assert world.remove("Pod", "bad").wait(1).node_of("p") == "n"
 
 

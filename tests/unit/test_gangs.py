@@ -53,7 +53,7 @@ def owner(kind, name, spec, **more):
 def test_nothing_starts_until_the_gang_is_complete_and_every_member_says_so():
     world = cluster(8).add(*gang("g", 8, 5, gpus=1)).wait(1)
     assert not world.placed()
-    assert {world.verdict(f"g-{number}")[:2] for number in range(5)} == {
+    assert {world.diagnosis(f"g-{number}")[:2] for number in range(5)} == {
         ("GangIncomplete", 'Gang "g" is not complete: 5 of 8 pods exist.')
     }
     assert len(world.add(*gang("g", 8, 3, start=5, gpus=1)).placed()) == 8
@@ -64,8 +64,8 @@ def test_interleaved_gangs_that_do_not_all_fit_start_one_at_a_time():
     for each in itertools.chain(*zip(gang("a", 4, gpus=4), gang("b", 4, gpus=4), strict=True)):
         world.add(each)
     assert running(world.wait(1)) == {"a": 4}
-    assert {world.verdict(f"b-{number}").condition for number in range(4)} == {"Unschedulable"}
-    assert 'Gang "b" needs 16 GPUs; there is room for 8.' in world.verdict("b-0").message
+    assert {world.diagnosis(f"b-{number}").condition for number in range(4)} == {"Unschedulable"}
+    assert 'Gang "b" needs 16 GPUs; there is room for 8.' in world.diagnosis("b-0").message
     assert running(world.remove("Pod", *world.placed())) == {"b": 4}
 
 
@@ -90,7 +90,7 @@ def test_pods_beyond_the_minimum_start_as_far_as_they_fit_and_are_no_reason_to_e
 def test_a_gated_member_does_not_count():
     pods = [*gang("g", 2, 1), *gang("g", 2, 1, start=1, schedulingGates=[{"name": "wait"}])]
     world = cluster(1).add(*pods).wait(1)
-    assert "1 of 2" in world.verdict("g-0").message
+    assert "1 of 2" in world.diagnosis("g-0").message
     assert len(world.add(*gang("g", 2, 1, start=1)).placed()) == 2
 
 
@@ -156,7 +156,7 @@ def test_a_policys_gang_takes_its_size_from_the_owner(made_by, size):
 def test_a_specs_counts_give_the_make_up():
     world = cluster(2).add(policy("a", gang={}, placement="ps(1):worker(2),NOTIN,NODE,worker"))
     world.add(*(member(f"w{number}", "x", "worker", labels={"job": "a"}) for number in range(3))).wait(1)
-    assert '0 of 1 pods with the tag "ps"' in world.verdict("w0").message
+    assert '0 of 1 pods with the tag "ps"' in world.diagnosis("w0").message
     assert len(world.add(member("ps", "x", "ps", labels={"job": "a"})).wait(1).wait(1).placed()) == 3
 
 
@@ -200,9 +200,9 @@ def group(version, spec, kind="PodGroup"):
 def test_other_schedulers_conventions(fields, declared):
     world = cluster(1).add(pod("a", **fields)).wait(1)
     if declared:
-        assert "does not exist" in world.verdict("a").message
+        assert "does not exist" in world.diagnosis("a").message
         world.add(declared)
-    assert "1 of 2" in world.verdict("a").message
+    assert "1 of 2" in world.diagnosis("a").message
     assert len(world.add(pod("b", **fields)).wait(1).placed()) == 2
 
 
@@ -223,7 +223,7 @@ def test_min_resources_hold_a_driver_until_its_executors_would_fit():
         return declared, pod(name, {"spark-role": "driver"}, annotations={"scheduling.k8s.io/group-name": name})
 
     world = cluster(1).add(*job("first")).wait(1).add(*job("second")).wait(1)
-    assert world.verdict("second").message == 'Gang "second" needs 6 nvidia.com/gpu in all, and 2 are free.'
+    assert world.diagnosis("second").message == 'Gang "second" needs 6 nvidia.com/gpu in all, and 2 are free.'
     assert world.remove("Pod", "first").node_of("second")
 
 
@@ -234,13 +234,13 @@ def test_a_driver_that_creates_its_workers_starts_alone_and_they_start_together(
 
 
 def test_a_bad_size_holds_the_gang_with_a_message():
-    assert "must be a whole number" in cluster(1).add(*gang("g", "many", 1)).wait(1).verdict("g-0").message
+    assert "must be a whole number" in cluster(1).add(*gang("g", "many", 1)).wait(1).diagnosis("g-0").message
 
 
 def test_a_gang_counts_against_its_queue_as_a_whole():
     world = cluster(4).add(queue("q", default=(10, 50)), pod("old", gpus=8), *gang("g", 2, gpus=8)).wait(1)
-    assert (world.placed().keys(), world.verdict("g-1").condition) == ({"old"}, "QueueFull")
-    assert world.add(*gang("huge", 3, gpus=8)).verdict("huge-0").condition == "ExceedsQueueMaximum"
+    assert (world.placed().keys(), world.diagnosis("g-1").condition) == ({"old"}, "QueueFull")
+    assert world.add(*gang("huge", 3, gpus=8)).diagnosis("huge-0").condition == "ExceedsQueueMaximum"
 
 
 def test_a_gang_preempts_across_nodes_as_a_whole_or_not_at_all():
@@ -283,7 +283,7 @@ def test_within_takes_the_tightest_domain_that_fits_and_a_replacement_stays_in_i
 
 def test_within_says_what_the_best_domain_has():
     assert (
-        racked(7, 6).add(*in_racks(8, within="rack")).verdict("g-3").message
+        racked(7, 6).add(*in_racks(8, within="rack")).diagnosis("g-3").message
         == 'Gang "g" needs 64 GPUs in one rack; the best has 56.'
     )
 
@@ -300,7 +300,7 @@ def test_prefer_within_takes_the_fewest_domains():
 
 def test_a_64_gpu_gang_starts_under_a_steady_stream_of_small_pods():
     world = cluster(10).add(*(pod(f"s-{number}", gpus=1) for number in range(90))).wait(1).add(*gang("g", 8, gpus=8))
-    assert "Room is held" in world.verdict("g-0").message
+    assert "Room is held" in world.diagnosis("g-0").message
     for number in range(90, 200):
         world.remove("Pod", next(iter(world.placed("s-")))).add(pod(f"s-{number}", gpus=1)).wait(1)
     assert running(world) == {"g": 8, "s": 16}
@@ -334,7 +334,7 @@ def test_a_hold_expires_and_gives_way_to_a_higher_priority():
 
 def test_only_the_first_blocked_gang_holds_room_and_one_that_can_never_fit_holds_none():
     world = blocked().wait(1).add(*gang("later", 2, gpus=4))
-    assert ("Room is held" in world.verdict("g-0").message, "Room is held" in world.verdict("later-0").message) == (
+    assert ("Room is held" in world.diagnosis("g-0").message, "Room is held" in world.diagnosis("later-0").message) == (
         True,
         False,
     )

@@ -33,7 +33,7 @@ def test_columns_agree_with_single_nodes_as_nodes_change(expr, updates):
     for number, labels in updates:
         cluster.put_node(decode_node(json.dumps(node(f"n{number}", labels)).encode()))
         mask = cluster.nodes.mask(expr)
-        assert all(mask[slot] == expr.holds(cluster.nodes.get(name)) for name, slot in cluster.nodes.slots.items())
+        assert all(mask[slot] == expr.matches(cluster.nodes.get(name)) for name, slot in cluster.nodes.slots.items())
 
 
 @given(st.lists(expressions, max_size=8), label_maps, st.integers(0, 8))
@@ -44,7 +44,7 @@ def test_the_index_finds_exactly_the_expressions_that_hold(exprs, labels, remove
     for number in range(len(exprs))[:removed]:
         index.remove(number)
     assert sorted(index.matching(labels)) == [
-        number for number, expr in enumerate(exprs) if number >= removed and expr.holds(labels)
+        number for number, expr in enumerate(exprs) if number >= removed and expr.matches(labels)
     ]
 
 
@@ -52,4 +52,4 @@ def test_the_index_finds_exactly_the_expressions_that_hold(exprs, labels, remove
     ("value", "holds"), [("9", True), ("8", False), ("9.0", False), ("1_000", False), ("9" * 30, False), (None, False)]
 )
 def test_gt_takes_only_what_go_takes_for_an_integer(value, holds):
-    assert requirement(Requirement("k", "Gt", ("8",)), "k").holds({"k": value}) is holds
+    assert requirement(Requirement("k", "Gt", ("8",)), "k").matches({"k": value}) is holds

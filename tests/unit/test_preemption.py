@@ -112,7 +112,7 @@ def test_priority_counts_at_the_queues_maximum_too():
 
 def test_freed_room_is_held_for_the_claimant_also_across_a_restart():
     world = filled([4, 4]).add(urgent(gpus=8))
-    assert world.verdict("urgent").condition == "Preempting"
+    assert world.diagnosis("urgent").condition == "Preempting"
     world.edit("Pod", "urgent", {"status": {"nominatedNodeName": "n0"}}).remove("Pod", "n0-0").add(
         pod("replacement", gpus=4)
     )
@@ -156,7 +156,7 @@ def test_a_disruption_budget_is_never_broken_and_the_pod_says_so():
     guarded = [pod(f"db{number}", {"app": "db"}, gpus=1, on="n") for number in range(2)]
     world = World(node("n", gpus=2), *guarded, budget("db", 1, app="db")).add(urgent(gpus=2))
     assert not world.evicted
-    assert "PodDisruptionBudget default/db does not allow it" in world.verdict("urgent").message
+    assert "PodDisruptionBudget default/db does not allow it" in world.diagnosis("urgent").message
     assert len(world.add(budget("db", 2, app="db")).wait(3).evicted) == 2
 
 

@@ -90,8 +90,8 @@ def test_a_queue_at_its_maximum_says_so_and_a_pod_too_large_blocks_no_other():
         *gpu_nodes(1), partition("gpu"), queue("a", gpu=(10, 50)), job("huge", "a", gpus=6, priority=9), *jobs("a", 6)
     )
     assert running(world) == {"a": 5}
-    assert world.verdict("huge").condition == "ExceedsQueueMaximum"
-    assert world.verdict("a-5")[:2] == (
+    assert world.diagnosis("huge").condition == "ExceedsQueueMaximum"
+    assert world.diagnosis("a-5")[:2] == (
         "QueueFull",
         '0/1 nodes are available: 1 barred while queue "a" is at its maximum of 5 nvidia.com/gpu.',
     )
@@ -100,7 +100,7 @@ def test_a_queue_at_its_maximum_says_so_and_a_pod_too_large_blocks_no_other():
 
 def test_a_full_partition_asks_for_nodes_where_the_queue_has_no_maximum():
     assert (
-        World(*gpu_nodes(1), partition("gpu"), queue("a", gpu=10), *jobs("a", 11)).verdict("a-10").condition
+        World(*gpu_nodes(1), partition("gpu"), queue("a", gpu=10), *jobs("a", 11)).diagnosis("a-10").condition
         == "Unschedulable"
     )
 
@@ -108,7 +108,7 @@ def test_a_full_partition_asks_for_nodes_where_the_queue_has_no_maximum():
 def test_a_sibling_finishing_makes_room_under_the_parents_maximum():
     tree = [queue("top", gpu=(10, 20)), queue("x", parent="top", gpu=50), queue("y", parent="top", gpu=50)]
     world = World(*gpu_nodes(1), partition("gpu"), *tree, *jobs("x", 2)).add(*jobs("y", 1))
-    assert 'queue "top"' in world.verdict("y-0").message
+    assert 'queue "top"' in world.diagnosis("y-0").message
     assert world.remove("Pod", "x-0").node_of("y-0")
 
 
@@ -130,7 +130,8 @@ def test_a_sibling_finishing_makes_room_under_the_parents_maximum():
 )
 def test_a_pod_never_gets_around_a_queue(queues, labels, reason):
     assert (
-        World(node("cpu"), *gpu_nodes(1), partition("gpu"), *queues, pod("p", labels)).verdict("p").condition == reason
+        World(node("cpu"), *gpu_nodes(1), partition("gpu"), *queues, pod("p", labels)).diagnosis("p").condition
+        == reason
     )
 
 
@@ -253,4 +254,4 @@ def test_a_new_queue_takes_over_running_pods_in_pieces_and_nothing_starts_meanwh
     assert world.engine.cluster.usage.peek(USED, "a", "gpu") == {GPU: 2}
     while world.engine.step(world.now):
         assert not world.engine.scheduler.outbox
-    assert world.verdict("late").condition == "QueueFull"
+    assert world.diagnosis("late").condition == "QueueFull"

@@ -42,7 +42,7 @@ def test_a_pod_stays_in_its_partition_and_needs_no_toleration_for_it():
         pod("out", tolerations=[{"operator": "Exists"}]),
     )
     assert world.placed() == {"in": "gpu", "out": "cpu"}
-    assert world.verdict("over")[:2] == (
+    assert world.diagnosis("over")[:2] == (
         "Unschedulable",
         '0/2 nodes are available: 1 outside partition "gpu", 1 with insufficient cpu.',
     )
@@ -50,8 +50,8 @@ def test_a_pod_stays_in_its_partition_and_needs_no_toleration_for_it():
 
 def test_a_pod_waits_for_a_missing_partition_and_an_empty_one_asks_for_nodes():
     world = World(node("cpu"), policy("a", partition="gpu"), pod("p", {"job": "a"}))
-    assert world.verdict("p").condition == world.status("PlacementPolicy", "a")["reason"] == "PartitionNotFound"
-    assert world.add(partition("gpu")).verdict("p").condition == "Unschedulable"
+    assert world.diagnosis("p").condition == world.status("PlacementPolicy", "a")["reason"] == "PartitionNotFound"
+    assert world.add(partition("gpu")).diagnosis("p").condition == "Unschedulable"
     assert world.add(node("gpu", {"pool": "gpu"})).node_of("p") == "gpu"
 
 
@@ -168,7 +168,7 @@ def test_a_failed_bind_frees_the_room_and_is_tried_again_later():
     world.engine.step(world.now)
     scheduler.failed(scheduler.outbox.pop()[0], reasons.FAILED.of("refused"), world.now)
     assert not world.engine.cluster.allocations
-    assert world.settle().verdict("p")[:2] == ("SchedulerError", "refused")
+    assert world.settle().diagnosis("p")[:2] == ("SchedulerError", "refused")
     assert world.wait(1).node_of("p") == "n"
 
 

@@ -21,7 +21,7 @@ def limited(*others):
     spec = {"drivers": [{"name": "csi.example.com", "allocatable": {"count": 1}}]}
     limit = {"apiVersion": STORAGE, "kind": "CSINode", "metadata": {"name": "n"}, "spec": spec}
     world = World(node("n"), limit, *bound("old"), *bound("new"), *others, pod("p", volumes=mounts("new")))
-    assert TOO_MANY in world.verdict("p").message
+    assert TOO_MANY in world.diagnosis("p").message
     return world
 
 

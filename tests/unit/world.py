@@ -119,7 +119,7 @@ class World:
         pods = (name for kind, name in self.objects if kind == "Pod" and name.startswith(prefix))
         return {name: self.node_of(name) for name in pods if self.node_of(name)}
 
-    def verdict(self, pod):
+    def diagnosis(self, pod):
         return self.engine.scheduler.backlog.tasks[self.objects["Pod", pod]["metadata"]["uid"]].shown
 
     def status(self, kind, name):
@@ -176,9 +176,9 @@ class World:
         return stepped or units or self.engine.cluster.disruptions.outbox
 
     def _evict(self):
-        if expulsion := self.engine.labeller.deadlines.pop(self.now, retry_after=1):
-            self.evicted.append(expulsion.pod.name)
-            self._drop("Pod", expulsion.pod.name)
+        if tainted := self.engine.labeller.deadlines.pop(self.now, retry_after=1):
+            self.evicted.append(tainted.pod.name)
+            self._drop("Pod", tainted.pod.name)
         outbox = self.engine.cluster.disruptions.outbox
         eviction = outbox.popleft() if outbox else None
         for pod in eviction.pods if eviction else ():
@@ -186,4 +186,4 @@ class World:
             self.objects["Pod", pod.name]["metadata"]["deletionTimestamp"] = timestamp(self.now + GRACE)
             self._feed(self.objects["Pod", pod.name])
             self.evicting(self.objects["Pod", pod.name], eviction.message)
-        return expulsion or eviction
+        return tainted or eviction

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from heddle.api.marking import Marking, MarkingSpec, no_reserved_keys
+from heddle.api.node_settings import NodeSettings, NodeSettingsSpec, no_reserved_keys
 from heddle.api.schema import LabelMap, Model, Rule, Status, filled
 from heddle.model import names
 from heddle.model.taints import NO_SCHEDULE, Taint
@@ -14,7 +14,7 @@ from heddle.model.taints import NO_SCHEDULE, Taint
 @dataclass(frozen=True, eq=False)
 class NodeAttribute:
     name: str
-    marking: Marking
+    node_settings: NodeSettings
     drain: int  # how many nodes at a time; zero for none
 
 
@@ -36,7 +36,7 @@ class DrainStatus(Model):
     """Pods that cannot be evicted, and why."""
 
 
-class NodeAttributeSpec(MarkingSpec):
+class NodeAttributeSpec(NodeSettingsSpec):
     """Labels and taints for some nodes. The selector sees only labels that Heddle did not write."""
 
     attributes: LabelMap = {}
@@ -59,8 +59,8 @@ class NodeAttributeSpec(MarkingSpec):
 
     def compile(self, name: str) -> NodeAttribute:
         taints = (Taint(names.DRAIN, NO_SCHEDULE),) if self.drain else ()
-        marking = self.marking(f"NodeAttribute/{name}", self.attributes, taints=taints)
-        return NodeAttribute(name, marking, self.drain.max_nodes if self.drain else 0)
+        node_settings = self.node_settings(f"NodeAttribute/{name}", self.attributes, taints=taints)
+        return NodeAttribute(name, node_settings, self.drain.max_nodes if self.drain else 0)
 
 
 class NodeAttributeStatus(Status):

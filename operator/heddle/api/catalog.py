@@ -24,7 +24,7 @@ class Declared:
     fault: str = ""
 
 
-class Shelf(Generic[T]):
+class ResourceStore(Generic[T]):
     """The resources of one kind."""
 
     def __init__(self, kind: kinds.Kind) -> None:
@@ -62,9 +62,9 @@ class Shelf(Generic[T]):
 
 class Catalog:
     def __init__(self) -> None:
-        self.partitions = Shelf[Partition](kinds.PARTITION)
-        self.attributes = Shelf[NodeAttribute](kinds.ATTRIBUTE)
-        self.policies = Shelf[Policy](kinds.POLICY)
-        self.queues = Shelf[Queue](kinds.QUEUE)
-        shelves: tuple[Shelf[Any], ...] = (self.partitions, self.attributes, self.policies, self.queues)
-        self.shelves = {shelf.kind: shelf for shelf in shelves}
+        self.partitions = ResourceStore[Partition](kinds.PARTITION)
+        self.attributes = ResourceStore[NodeAttribute](kinds.ATTRIBUTE)
+        self.policies = ResourceStore[Policy](kinds.POLICY)
+        self.queues = ResourceStore[Queue](kinds.QUEUE)
+        stores: tuple[ResourceStore[Any], ...] = (self.partitions, self.attributes, self.policies, self.queues)
+        self.by_kind = {store.kind: store for store in stores}

@@ -47,7 +47,7 @@ class Kind:
         """Raises ValueError for a spec that breaks the schema or a rule."""
         named = _Named(name, self.spec.model_validate(spec))
         for rule in self.rules:
-            if not rule.holds(named):
+            if not rule.passes(named):
                 raise ValueError(rule.message)
         return named.spec.compile(name)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, WithJsonSchema
 
-from heddle.api.marking import Marking, MarkingSpec, no_reserved_keys
+from heddle.api.node_settings import NodeSettings, NodeSettingsSpec, no_reserved_keys
 from heddle.api.schema import Int32, LabelMap, Model, Rule, Status, filled
 from heddle.api.selectors import Namespaces, Selector, chosen_namespaces
 from heddle.match.expr import ALWAYS, Expr, Has, Not, all_of
@@ -36,7 +36,7 @@ Size = Annotated[
 @dataclass(frozen=True, eq=False)
 class Partition:
     name: str
-    marking: Marking
+    node_settings: NodeSettings
     size: int | str | None
     priority: int
     shared: bool
@@ -51,7 +51,7 @@ class Partition:
         return matching if self.size is None else self.size
 
 
-class PartitionSpec(MarkingSpec):
+class PartitionSpec(NodeSettingsSpec):
     """Which nodes belong together. Members are labelled and tainted heddle.dev/partition=NAME."""
 
     size: Size | None = None
@@ -95,7 +95,7 @@ class PartitionSpec(MarkingSpec):
         labels = {names.PARTITION: name, **self.labels}
         return Partition(
             name=name,
-            marking=self.marking(f"Partition/{name}", labels, among=_WORKERS, taints=(own,)),
+            node_settings=self.node_settings(f"Partition/{name}", labels, among=_WORKERS, taints=(own,)),
             size=self.size,
             priority=self.priority,
             shared=not self.exclusive,

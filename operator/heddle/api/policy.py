@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from heddle.api.constraints import ConstraintText, Limits, Preference, Scope, Tag
+from heddle.api.constraint_fields import ConstraintText, Limits, Preference, Scope, Tag
 from heddle.api.schema import Int32, LabelKey, LabelValue, Model, NodeName, Rule, ShortName, Status, filled
 from heddle.api.selectors import Namespaces, Selector, namespace_choices
 from heddle.match import language

@@ -39,7 +39,7 @@ class Rule(NamedTuple):
 
     message: str
     cel: str
-    holds: Callable[[Any], object]
+    passes: Callable[[Any], object]
 
 
 def _add_rules(schema: Json, model: type["Model"]) -> None:
@@ -73,7 +73,7 @@ class Model(BaseModel):
     @model_validator(mode="after")
     def _check_rules(self) -> Self:
         for rule in self.rules:
-            if not rule.holds(self):
+            if not rule.passes(self):
                 raise ValueError(rule.message)
         return self
 

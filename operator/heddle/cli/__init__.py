@@ -5,7 +5,7 @@ from click.shell_completion import get_completion_class
 
 from heddle.cli import agent, crds, imports, plan, run, sandbox, status, why
 from heddle.cli.common import connection
-from heddle.cli.looking import namespace_option
+from heddle.cli.read_only import namespace_option
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -9,7 +9,8 @@ import click
 
 from heddle.cli import plan_report
 from heddle.cli.common import config_option, connection, load_config, plain_errors
-from heddle.cli.looking import (
+from heddle.cli.plan_report import counted
+from heddle.cli.read_only import (
     emit,
     engine_of,
     files_option,
@@ -20,7 +21,6 @@ from heddle.cli.looking import (
     say,
     with_client,
 )
-from heddle.cli.plan_report import counted
 from heddle.model.errors import PlainError
 
 

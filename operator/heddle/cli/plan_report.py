@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from heddle.cli.common import printable
-from heddle.cli.looking import say
+from heddle.cli.read_only import say
 from heddle.model.problem import listing
 
 LISTED = 25  # lines of a section; -o json has them all

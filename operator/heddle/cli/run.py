@@ -73,10 +73,10 @@ def run(
     from yarl import URL
 
     from heddle.cli import logs
+    from heddle.controllers.admission_config import Installation
     from heddle.controllers.metrics import count_fault
     from heddle.controllers.operator import operate
     from heddle.controllers.probes import Health
-    from heddle.controllers.registrar import Installation
     from heddle.engine.engine import Engine
     from heddle.kube.client import Client
     from heddle.kube.credentials import Credentials

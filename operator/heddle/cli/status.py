@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from heddle.cli.common import connection, plain_errors, printable, serve
-from heddle.cli.looking import emit, engine_of, output_option, read_cluster, say, with_client
+from heddle.cli.read_only import emit, engine_of, output_option, read_cluster, say, with_client
 from heddle.model.errors import PlainError
 
 BAR = 24

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from heddle.cli.common import connection, plain_errors
-from heddle.cli.looking import emit, engine_of, namespace_option, output_option, read_cluster, say, with_client
+from heddle.cli.read_only import emit, engine_of, namespace_option, output_option, read_cluster, say, with_client
 from heddle.model.errors import PlainError
 from heddle.model.names import SUBDOMAIN
 
@@ -37,7 +37,7 @@ def why(kubeconfig: str | None, context: str | None, pod: str, namespace: str | 
 
 
 async def _ask(client: "Client", namespace: str, name: str) -> Any:
-    from heddle.explain.why import fellows
+    from heddle.explain.why import gang_peers
     from heddle.explain.why import why as explained
     from heddle.kube.client import ApiError
     from heddle.kube.reader import read_pods
@@ -56,7 +56,7 @@ async def _ask(client: "Client", namespace: str, name: str) -> Any:
     known = engine.pods.get(bodies[0]["metadata"]["uid"])
     return explained(
         engine,
-        bodies + await read_pods(client, namespace, [each.name for each in fellows(engine, known)] if known else []),
+        bodies + await read_pods(client, namespace, [each.name for each in gang_peers(engine, known)] if known else []),
         now,
     )
 

@@ -12,7 +12,7 @@ class State(IntEnum):
     HELD = 0  # room kept for a pod that cannot start yet
     ASSUMED = 1  # decided, and on its way to the API server
     BOUND = 2
-    LEAVING = 3  # terminating, or its eviction has been asked for
+    TERMINATING = 3  # terminating, or its eviction has been asked for
 
 
 class Allocation(PodFacts, gc=False, eq=False):
@@ -25,7 +25,7 @@ class Allocation(PodFacts, gc=False, eq=False):
         return self.state is State.HELD
 
     @property
-    def spared(self) -> bool:
+    def non_evictable(self) -> bool:
         """Exempt pods and node agents, which only NoExecute evicts."""
         # Any pod can be given a DaemonSet for its owner, so that counts for nothing in one that Heddle placed.
         return not self.decision.queue or (self.pod.daemon_set is not None and not self.decision.partition)
@@ -35,7 +35,7 @@ class Allocation(PodFacts, gc=False, eq=False):
         return (self.decision.partition or names.DEFAULT) != partition
 
     @property
-    def dearness(self) -> tuple[bool, int, float, str]:
+    def eviction_cost(self) -> tuple[bool, int, float, str]:
         """The pod that is cheapest to lose sorts first: workers before drivers, then by priority, then the newest."""
         pod = self.pod
         return pod.driver, pod.spec.priority, -pod.bound_at, pod.name

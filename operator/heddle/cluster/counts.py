@@ -30,7 +30,7 @@ class Counts:
     def __init__(self, allocations: Mapping[str, Allocation]) -> None:
         self._allocations = allocations
         self._postings = Recent[str, Postings](_POSTED_KEYS)
-        self._holders: dict[Hashable, dict[int, int]] = {}
+        self._slots_by_mark: dict[Hashable, dict[int, int]] = {}
         self.terms = Index[Term]()  # those of the pods that are on a node, by the pods that they select
         self.resize(0)
 
@@ -40,15 +40,15 @@ class Counts:
 
     def marked(self, mark: Hashable) -> Tally:
         def build() -> Tally:
-            tally, holders = np.zeros(self._size), self.holders(mark)
-            tally[list(holders)] = list(holders.values())
+            tally, slots_with = np.zeros(self._size), self.slots_with(mark)
+            tally[list(slots_with)] = list(slots_with.values())
             return tally
 
         return self._marked.fetch(mark, build)
 
-    def holders(self, mark: Hashable) -> Mapping[int, int]:
+    def slots_with(self, mark: Hashable) -> Mapping[int, int]:
         """The same as `marked`, for just the slots that have any."""
-        return self._holders.get(mark, {})
+        return self._slots_by_mark.get(mark, {})
 
     def select(self, expr: Expr) -> list[Allocation]:
         """The allocations for which an expression holds."""
@@ -56,7 +56,7 @@ class Counts:
             return list({allocation: None for branch in branches for allocation in self.select(branch)})
         choices = [self._posted(anchor) for anchor in anchors(expr)]
         fewest = min(choices, key=lambda groups: sum(map(len, groups)), default=[self._allocations.values()])
-        return [allocation for group in fewest for allocation in group if expr.holds(allocation)]
+        return [allocation for group in fewest for allocation in group if expr.matches(allocation)]
 
     def charge(self, allocation: Allocation, sign: int) -> None:
         for key, postings in self._postings.items():
@@ -103,15 +103,15 @@ class Counts:
         return [postings[value] for value in anchor.values if value in postings]
 
     def _charge_mark(self, mark: Hashable, slot: int, sign: int) -> None:
-        if mark not in self._holders:
-            self._holders[mark] = {}
+        if mark not in self._slots_by_mark:
+            self._slots_by_mark[mark] = {}
             if isinstance(mark, Term):
                 self.terms.add(mark, mark.selects)
-        holders = self._holders[mark]
-        if count := holders.pop(slot, 0) + sign:
-            holders[slot] = count
-        elif not holders:
-            del self._holders[mark]
+        slots_with = self._slots_by_mark[mark]
+        if count := slots_with.pop(slot, 0) + sign:
+            slots_with[slot] = count
+        elif not slots_with:
+            del self._slots_by_mark[mark]
             if isinstance(mark, Term):
                 self.terms.remove(mark)
         if mark in self._marked:

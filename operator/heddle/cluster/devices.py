@@ -13,7 +13,7 @@ from heddle.cluster.allocation import Allocation
 from heddle.cluster.inventory import Inventory
 from heddle.cluster.nodes import Nodes
 from heddle.cluster.resources import Resources
-from heddle.model.devices import FINALIZER, Allotment, DeviceId, ResourceClaim
+from heddle.model.devices import FINALIZER, AllocationResult, DeviceId, ResourceClaim
 from heddle.model.effects import Patch
 from heddle.model.pod import Pod
 from heddle.model.resources import RESOURCE_CLAIMS
@@ -24,8 +24,8 @@ WRITE_SECONDS = 70  # no request lives longer
 @dataclass(slots=True, eq=False)
 class Grant:
     claim: str
-    allotment: Allotment
-    holders: int = 0
+    allocation_result: AllocationResult
+    references: int = 0
 
 
 class Devices:
@@ -46,9 +46,9 @@ class Devices:
         self.inventory, self.version = inventory, self.version + 1
         return {key for device in changed for key in self._owners.get(device, ())}
 
-    def allotment(self, claim: ResourceClaim) -> Allotment | None:
+    def allocation_result(self, claim: ResourceClaim) -> AllocationResult | None:
         grant = self.grants.get(claim.key)
-        return claim.status.allocation or (grant.allotment if grant else None)
+        return claim.status.allocation or (grant.allocation_result if grant else None)
 
     def is_free(self, device: DeviceId, *, eventually: bool) -> bool:
         """A claim whose pods have all left their nodes `eventually` gives its devices back."""
@@ -68,18 +68,18 @@ class Devices:
             self._owners.setdefault(device, set()).add(key)
             self._touch(device)
         if not claim or claim.status.allocation:
-            self._settle(key)
+            self._end_promise(key)
 
     def charge(self, allocation: Allocation, sign: int) -> None:
         for mark in allocation.marks:
             if isinstance(mark, Grant):
-                self._hold(mark, sign)
+                self._refer(mark, sign)
 
     def promise(self, grant: Grant) -> None:
         self._doubtful.pop(grant.claim, None)
         if grant.claim not in self._promised:
             self._promised.add(grant.claim)
-            self._hold(grant, 1)
+            self._refer(grant, 1)
 
     def doubt(self, key: str) -> None:
         if key in self._promised:
@@ -89,7 +89,7 @@ class Devices:
         for key, until in list(self._doubtful.items()):
             self._doubtful[key] = min(until, now + WRITE_SECONDS)
             if until <= now:
-                self._settle(key)
+                self._end_promise(key)
 
     def releases(self, pod: Pod) -> list[Patch]:
         """For a waiting pod: what undoes the reservations of an attempt that failed, perhaps before a restart."""
@@ -109,21 +109,21 @@ class Devices:
             each.resource == "pods" and each.uid not in self._allocations for each in consumers
         )
 
-    def _settle(self, key: str) -> None:
+    def _end_promise(self, key: str) -> None:
         self._doubtful.pop(key, None)
         if key in self._promised:
             self._promised.remove(key)
-            self._hold(self.grants[key], -1)
+            self._refer(self.grants[key], -1)
 
-    def _hold(self, grant: Grant, sign: int) -> None:
-        grant.holders += sign
-        if grant.holders != (sign > 0):
+    def _refer(self, grant: Grant, sign: int) -> None:
+        grant.references += sign
+        if grant.references != (sign > 0):
             return
         if sign > 0:
             self.grants[grant.claim] = grant
         elif self.grants.get(grant.claim) is grant:
             del self.grants[grant.claim]
-        for device in grant.allotment.taken:
+        for device in grant.allocation_result.taken:
             self._granted[device] += sign
             if not self._granted[device]:
                 del self._granted[device]

@@ -66,4 +66,4 @@ class Disruptions:
 
     def _covering(self, pod: Pod) -> list[DisruptionBudget]:
         budgets = may_select(self._budgets, pod)
-        return [budget for budget in budgets if label_selector(budget.spec.selector).holds(pod.labels)]
+        return [budget for budget in budgets if label_selector(budget.spec.selector).matches(pod.labels)]

@@ -27,7 +27,7 @@ class Images:
             else:
                 del self._sizes[name]
 
-    def holders(self, name: str) -> int:
+    def nodes_with(self, name: str) -> int:
         return len(self._sizes.get(name, ()))
 
     def sizes(self, name: str, slots: int) -> Scores:

@@ -70,7 +70,7 @@ class Nodes:
         self.names: list[str] = []
         self.records: list[Node | None] = []
         self.present: Mask = np.zeros(0, np.bool_)
-        self.settling: Mask = np.zeros(0, np.bool_)  # Heddle has yet to write its labels or taints
+        self.updating: Mask = np.zeros(0, np.bool_)  # Heddle has yet to write its labels or taints
         self._vacant: list[int] = []
         self._columns = Recent[Hashable, Column[Any]](256)
         self._derived = Recent[Hashable, Any](1024)
@@ -78,7 +78,7 @@ class Nodes:
     def get(self, name: str) -> Node | None:
         return self.records[self.slots[name]] if name in self.slots else None
 
-    def claim(self, name: str) -> int:
+    def assign_slot(self, name: str) -> int:
         if name not in self.slots:
             if not self._vacant:
                 self._grow()
@@ -88,7 +88,7 @@ class Nodes:
 
     def release(self, slot: int) -> None:
         del self.slots[self.names[slot]]
-        self.settling[slot] = False
+        self.updating[slot] = False
         self._vacant.append(slot)
 
     def set(self, slot: int, node: Node | None) -> None:
@@ -158,6 +158,6 @@ class Nodes:
         self.size += extra
         self.names += [""] * extra
         self.records += [None] * extra
-        self.present, self.settling = grown(self.present, self.size), grown(self.settling, self.size)
+        self.present, self.updating = grown(self.present, self.size), grown(self.updating, self.size)
         self._columns.clear()
         self._derived.clear()

@@ -10,17 +10,17 @@ import msgspec
 from heddle.api.catalog import Catalog
 from heddle.api.config import Config
 from heddle.cluster.allocation import Allocation, Ledger, State
-from heddle.cluster.census import Census
+from heddle.cluster.allocation_table import AllocationTable
 from heddle.cluster.counts import Counts
 from heddle.cluster.devices import Devices
 from heddle.cluster.disruptions import Disruptions
 from heddle.cluster.images import Images
 from heddle.cluster.nodes import Nodes
 from heddle.cluster.resources import Resources
+from heddle.cluster.shapes import ShapeHistogram
 from heddle.cluster.stores import Stores
 from heddle.cluster.tenants import Tenants
 from heddle.cluster.usage import Usage
-from heddle.cluster.workload import Workload
 from heddle.match.expr import equals
 from heddle.match.facts import GANG
 from heddle.model.decision import Decision
@@ -41,7 +41,7 @@ class Cluster:
         self.residents: list[dict[str, Allocation]] = []  # by slot, then uid
         self.counts = Counts(self.allocations)
         self.devices = Devices(self.nodes, self.resources, self.allocations)
-        self.workload = Workload()
+        self.shapes = ShapeHistogram()
         self.images = Images()
         self.stores = Stores()
         self.disruptions = Disruptions(self.stores.disruption_budgets)
@@ -53,12 +53,12 @@ class Cluster:
         self._open_transactions = 0
 
     @cached_property
-    def census(self) -> Census:
+    def table(self) -> AllocationTable:
         """Kept only from the first time that a victim is looked for."""
-        census = Census(self.nodes, self.allocations.values())
-        self._ledgers.append(census)
-        self._by_partition.append(census)
-        return census
+        table = AllocationTable(self.nodes, self.allocations.values())
+        self._ledgers.append(table)
+        self._by_partition.append(table)
+        return table
 
     def set_queues(self, tree: Tree) -> None:
         moved = self.usage.rearranged(tree)
@@ -79,7 +79,7 @@ class Cluster:
 
     def slot(self, name: str) -> int:
         """Pods can be bound to a node that has not been seen, so any name gets a slot."""
-        slot = self.nodes.claim(name)
+        slot = self.nodes.assign_slot(name)
         if missing := self.nodes.size - len(self.residents):
             self.residents += [{} for _ in range(missing)]
             self.resources.resize(self.nodes.size)
@@ -137,7 +137,7 @@ class Cluster:
         ]
         self.disruptions.evict([each.pod for each in staying], reason, message)
         for each in staying:
-            self._restate(each, State.LEAVING)
+            self._restate(each, State.TERMINATING)
 
     def eviction_refused(self, pod: Pod, why: str, now: float) -> None:
         if pod.uid in self.disruptions.pending:

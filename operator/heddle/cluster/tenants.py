@@ -20,7 +20,7 @@ class Tenants:
     def trespassers(self, partition: Partition) -> Iterator[Allocation]:
         """Pods of namespaces that it does not admit, and strangers where it does not lend."""
         for (namespace, strangers), pods in self._pods[partition.name].items():
-            admitted = partition.admits.holds(namespace_facts(namespace, self._namespaces.get(namespace, NO_LABELS)))
+            admitted = partition.admits.matches(namespace_facts(namespace, self._namespaces.get(namespace, NO_LABELS)))
             if not admitted or (strangers and not partition.shared):
                 yield from pods
 

@@ -17,7 +17,7 @@ Demand = Iterable[tuple[str, int]]
 
 # Besides these, a namespace's name is the kind of that namespace's account.
 USED = ":used"
-FLEETING = ":fleeting"  # the part of USED that is only held, or on its way out
+HELD_OR_TERMINATING = ":held-or-terminating"  # the part of USED that is only held, or on its way out
 BORROWED = ":borrowed"  # no part of USED
 
 
@@ -57,7 +57,7 @@ class Usage:
 
     def adopt(self, tree: Tree) -> None:
         """The pods of rearranged queues must not be charged meanwhile."""
-        if gone := self.tree.branches.keys() - tree.branches.keys():
+        if gone := self.tree.nodes.keys() - tree.nodes.keys():
             for key in [key for key in self._accounts if key[1] in gone]:
                 del self._accounts[key]
             for name in gone:
@@ -80,7 +80,7 @@ class Usage:
             return list(self.capacity)
         return self.capacity.keys() & {
             names.DEFAULT,
-            *self.tree.branches[queue].queue.allowances,
+            *self.tree.nodes[queue].queue.allowances,
             *self._visited[queue],
         }
 
@@ -97,7 +97,7 @@ class Usage:
             self._shares[partition] = divide(self.tree, partition, capacity)
         return self._shares[partition]
 
-    def standing(self, queue: str, partition: str) -> tuple[bool, float, float]:
+    def share_ratio(self, queue: str, partition: str) -> tuple[bool, float, float]:
         """Lower goes first: queues with a guarantee, by use over it and then by its size; then the others by use."""
         share = self.shares(partition).get(queue)
         used = self.account(USED, queue, partition)
@@ -121,17 +121,17 @@ class Usage:
     def excess(self, queue: str, partition: str, namespace: str, demand: Demand) -> Excess | None:
         """The first maximum that this further demand would break."""
         shares = self.shares(partition)
-        for branch in reversed(self.tree.path(queue)):
-            share, portion = shares[branch.name], branch.queue.namespace_limit
+        for queue_node in reversed(self.tree.path(queue)):
+            share, portion = shares[queue_node.name], queue_node.queue.namespace_limit
             checks = [(USED, share.limits)] if share.limits else []
             if portion < 1:
                 checks.append((namespace, {resource: figure * portion for resource, figure in share.maximum.items()}))
             for kind, limits in checks:
-                used = self.account(kind, branch.name, partition)
+                used = self.account(kind, queue_node.name, partition)
                 for resource, amount in demand:
                     if resource in limits and exceeds(used[resource] + amount, limits[resource]):
                         return Excess(
-                            branch.name, resource, limits[resource], kind != USED, exceeds(amount, limits[resource])
+                            queue_node.name, resource, limits[resource], kind != USED, exceeds(amount, limits[resource])
                         )
         return None
 
@@ -158,15 +158,15 @@ class Usage:
         if node and node.healthy:
             partition = node.partition
             lent = decision.borrowed and partition != names.DEFAULT
-            for branch in path:
+            for queue_node in path:
                 kinds = [BORROWED if lent else USED]
-                if not lent and allocation.state in (State.HELD, State.LEAVING):
-                    kinds.append(FLEETING)
-                if not lent and branch.queue.namespace_limit < 1:
+                if not lent and allocation.state in (State.HELD, State.TERMINATING):
+                    kinds.append(HELD_OR_TERMINATING)
+                if not lent and queue_node.queue.namespace_limit < 1:
                     kinds.append(pod.namespace)
-                accounts += [self._accounts[kind, branch.name, partition] for kind in kinds]
-                self.touched.add((partition, branch.name))
-                self._visited[branch.name].add(partition)
+                accounts += [self._accounts[kind, queue_node.name, partition] for kind in kinds]
+                self.touched.add((partition, queue_node.name))
+                self._visited[queue_node.name].add(partition)
         for account in accounts:
             for resource, amount in pod.requests.amounts:
                 account[resource] += sign * amount
@@ -185,13 +185,13 @@ class Usage:
                 accounts.append(app.used)
             if accounts or starts_or_ends:
                 self.touched.add((decision.partition, *key))
-        for branch in path if starts_or_ends else ():
-            self.running_apps[branch.name] += sign
+        for queue_node in path if starts_or_ends else ():
+            self.running_apps[queue_node.name] += sign
         return accounts
 
 
 def _layout(tree: Tree) -> dict[str, Hashable]:
     return {
-        name: (branch.queue.fair, *((each.name, each.queue.namespace_limit < 1) for each in branch.path))
-        for name, branch in tree.branches.items()
+        name: (queue_node.queue.fair, *((each.name, each.queue.namespace_limit < 1) for each in queue_node.path))
+        for name, queue_node in tree.nodes.items()
     }

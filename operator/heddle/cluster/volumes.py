@@ -20,7 +20,7 @@ def touch_users(cluster: Cluster, record: Claim | PersistentVolume | Attachment)
         for attachment in cluster.stores.attachments.group(_attached, record.key):
             touch_users(cluster, attachment)
     elif isinstance(record, Claim):
-        for slot in cluster.counts.holders(claim_use(record.key)):
+        for slot in cluster.counts.slots_with(claim_use(record.key)):
             cluster.resources.touch(slot)
     elif record.spec.node_name in cluster.nodes.slots:
         cluster.resources.touch(cluster.nodes.slots[record.spec.node_name])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 import structlog
 
-from heddle.controllers.declarations import Declarations
+from heddle.controllers.crd_watcher import CrdWatcher
 from heddle.controllers.probes import Health
 from heddle.controllers.supervision import supervise
 from heddle.controllers.webhook import Webhook
@@ -47,7 +47,7 @@ async def admit(
     """Runs until cancelled."""
     partition_of: dict[str, str] = {}
     webhook = Webhook(engine, partition_of)
-    declarations = Declarations(client, engine.catalog, engine.declare)
+    crd_watcher = CrdWatcher(client, engine.catalog, engine.declare)
     health.watches = [
         Watch(client, replace(source, faults=engine.faults))
         for source in (sources.namespaces(engine), *sources.claims(engine), _memberships(partition_of))
@@ -63,10 +63,10 @@ async def admit(
             webhook.use(keys)
         return bool(keys.key)
 
-    await declarations.load()
+    await crd_watcher.load()
     async with asyncio.TaskGroup() as loops:
         await follow(health.watches, loops)
-        loops.create_task(supervise("Heddle's resources", declarations.run, engine.faults))
+        loops.create_task(supervise("Heddle's resources", crd_watcher.run, engine.faults))
         while not await load_certificate():  # the operator makes it
             await asyncio.sleep(0.5)
         async with webhook.serving(*address):

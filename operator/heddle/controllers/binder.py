@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import structlog
 
 from heddle.controllers import metrics
-from heddle.controllers.bell import Bell
-from heddle.controllers.consultant import Consultant
+from heddle.controllers.extender_client import ExtenderClient
+from heddle.controllers.trigger import Trigger
 from heddle.framework import reasons
 from heddle.framework.permit import RejectedError
 from heddle.framework.reasons import Reason
@@ -45,7 +45,7 @@ def _reason(placement: Placement, error: Exception) -> Reason:
 
 class Binder:
     def __init__(
-        self, client: Client, scheduler: Scheduler, events: Events, decide: Bell, consultant: Consultant
+        self, client: Client, scheduler: Scheduler, events: Events, decide: Trigger, consultant: ExtenderClient
     ) -> None:
         self._client, self._scheduler, self._events, self._decide = client, scheduler, events, decide
         self._consultant = consultant
@@ -99,7 +99,7 @@ class Binder:
             if held := waiting.get(placement.task.pod.uid):
                 await self._perform(placement, held.waits())
                 waiting.pop(placement.task.pod.uid, None)
-            await self._perform(placement, placement.task.profile.preparations(placement.cycle, placement.node))
+            await self._perform(placement, placement.task.profile.run_pre_bind(placement.cycle, placement.node))
         except Exception as error:
             self._give_up(unit, _reason(placement, error))
             return False
@@ -118,13 +118,13 @@ class Binder:
         metrics.WAIT_SECONDS.observe(now - pod.created)
         log.debug("bound", pod=str(pod), node=placement.node)
         self._events.emit(Event(Subject.pod(pod), "Scheduled", "Binding", f"Assigned {pod} to {placement.node}"))
-        await self._run_errands(placement.task.profile.follow_ups(placement.cycle, placement.node))
+        await self._run_errands(placement.task.profile.run_post_bind(placement.cycle, placement.node))
 
     def _give_up(self, unit: list[Placement], reason: Reason) -> None:
         for placement in filter(self._scheduler.current, unit):
             log.warning("binding failed", pod=str(placement.task.pod), error=reason.text)
             self._scheduler.failed(placement, reason, time.time())
-        self._decide.ring()
+        self._decide.fire()
 
     async def _run_errands(self, effects: Iterable[Effect]) -> None:
         """Effects that no binding depends on."""
@@ -150,7 +150,7 @@ class Binder:
             finally:
                 self._requests -= 1
                 if self._requests == MAX_UNSENT // 2:
-                    self._decide.ring()
+                    self._decide.fire()
                 elif not self._requests:
                     self._idle.set()
 
@@ -170,7 +170,7 @@ class Binder:
         """Raises only when the pod is known not to be bound: until then it stays charged to its node."""
         for attempt in range(1, _BIND_TRIES + 1):
             placement.cycle.pod = pod = placement.task.pod
-            effect = placement.task.profile.binding(placement.cycle, placement.node)
+            effect = placement.task.profile.run_bind(placement.cycle, placement.node)
             if effect is None:
                 raise LookupError("no plugin would bind it")
             if not isinstance(effect, Binding) and attempt == 1:

@@ -10,8 +10,8 @@ from functools import lru_cache
 import structlog
 
 from heddle.framework import reasons
+from heddle.framework.diagnosis import Diagnosis
 from heddle.framework.reasons import PREEMPTING
-from heddle.framework.verdict import Verdict
 from heddle.kube.client import ApiError, Client
 from heddle.kube.events import Events
 from heddle.model.effects import Patch
@@ -64,16 +64,18 @@ class Conditions:
                 if outdated := self._outdated(uid):
                     (self._news if _is_news(*outdated) else self._rewordings)[uid] = None
 
-    def _outdated(self, uid: str) -> tuple[Pod, Verdict, str] | None:
+    def _outdated(self, uid: str) -> tuple[Pod, Diagnosis, str] | None:
         task = self._backlog.tasks.get(uid)
-        verdict = task.shown if task else None
-        if not (task and verdict) or verdict.condition == reasons.GATED.condition:  # the API server says that itself
+        diagnosis = task.shown if task else None
+        if (
+            not (task and diagnosis) or diagnosis.condition == reasons.GATED.condition
+        ):  # the API server says that itself
             return None
         pod, hold = task.pod, self._cluster.allocations.get(uid)
         # Autoscalers take a nominated pod for placed, so only room that is on its way is named.
-        node = self._cluster.nodes.names[hold.slot] if hold and verdict.condition == PREEMPTING else ""
+        node = self._cluster.nodes.names[hold.slot] if hold and diagnosis.condition == PREEMPTING else ""
         shown = pod.unscheduled and (pod.unscheduled.reason, pod.unscheduled.message, pod.nominated)
-        return None if shown == (*verdict[:2], node) else (pod, verdict, node)
+        return None if shown == (*diagnosis[:2], node) else (pod, diagnosis, node)
 
     async def _write(self, until: float) -> None:
         while self._news and time.monotonic() < until:
@@ -81,7 +83,7 @@ class Conditions:
             await self._turn()
             if not (outdated := self._outdated(uid)):
                 continue
-            pod, verdict, _ = outdated
+            pod, diagnosis, _ = outdated
             try:
                 await self._client.send(_patch(*outdated))
             except ApiError as error:
@@ -89,23 +91,25 @@ class Conditions:
                     log.warning("cannot write a pod's condition", pod=str(pod), error=str(error))
                 self._rewordings[uid] = None
                 continue
-            if _is_news(*outdated) or (pod.unscheduled and _cause(pod.unscheduled.message) != _cause(verdict.message)):
+            if _is_news(*outdated) or (
+                pod.unscheduled and _cause(pod.unscheduled.message) != _cause(diagnosis.message)
+            ):
                 self._events.emit(
-                    Event(Subject.pod(pod), "FailedScheduling", "Scheduling", verdict.message, warning=True)
+                    Event(Subject.pod(pod), "FailedScheduling", "Scheduling", diagnosis.message, warning=True)
                 )
 
 
-def _is_news(pod: Pod, verdict: Verdict, node: str) -> bool:
+def _is_news(pod: Pod, diagnosis: Diagnosis, node: str) -> bool:
     shown = pod.unscheduled
-    return not shown or node != pod.nominated or shown.reason != verdict.condition
+    return not shown or node != pod.nominated or shown.reason != diagnosis.condition
 
 
-def _patch(pod: Pod, verdict: Verdict, node: str) -> Patch:
+def _patch(pod: Pod, diagnosis: Diagnosis, node: str) -> Patch:
     condition: Json = {
         "type": "PodScheduled",
         "status": "False",
-        "reason": verdict.condition,
-        "message": verdict.message,
+        "reason": diagnosis.condition,
+        "message": diagnosis.message,
     }
     if not pod.unscheduled:
         condition["lastTransitionTime"] = timestamp(time.time())

@@ -87,9 +87,9 @@ class ClusterState(Collector):
                 task.shown.condition if task.shown else "Untried" for task in engine.scheduler.backlog.tasks.values()
             ).items():
                 waiting.add_metric([reason], count)
-            for kind, shelf in engine.catalog.shelves.items():
+            for kind, store in engine.catalog.by_kind.items():
                 conditions = (
-                    each for declared in shelf.declared.values() for each in declared.status.get("conditions", ())
+                    each for declared in store.declared.values() for each in declared.status.get("conditions", ())
                 )
                 unready.add_metric([kind.name], sum(each["status"] != "True" for each in conditions))
             for partition in {names.DEFAULT, *engine.catalog.partitions.valid}:
@@ -98,7 +98,7 @@ class ClusterState(Collector):
                         partitions.add_metric(
                             [partition, resource, figure], quantity.in_units(resource, values[resource])
                         )
-            for queue in engine.cluster.usage.tree.branches:
+            for queue in engine.cluster.usage.tree.nodes:
                 for partition, by_figure in figures(engine, queue).items():
                     for figure, shares in by_figure.items():
                         for resource in shares.keys() & _RESOURCES:

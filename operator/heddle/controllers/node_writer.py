@@ -5,7 +5,7 @@ import time
 
 import structlog
 
-from heddle.controllers.bell import Bell
+from heddle.controllers.trigger import Trigger
 from heddle.engine.engine import Engine
 from heddle.kube.client import ApiError, Client
 from heddle.model.effects import Patch
@@ -22,14 +22,14 @@ class NodeWriter:
     def __init__(self, client: Client, engine: Engine) -> None:
         self._client, self._engine, self._labeller = client, engine, engine.labeller
         self._slots = asyncio.Semaphore(CONCURRENCY)
-        self.bell = Bell()
+        self.trigger = Trigger()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             while True:
                 await self._slots.acquire()
                 while not (work := self._labeller.next_patch(time.time())):
-                    await self.bell.wait()
+                    await self.trigger.wait()
                 group.create_task(self._write(*work))
 
     async def _write(self, name: str, patch: Json) -> None:
@@ -47,4 +47,4 @@ class NodeWriter:
 
     def _retry(self, name: str) -> None:
         self._labeller.retry(name)
-        self.bell.ring()
+        self.trigger.fire()

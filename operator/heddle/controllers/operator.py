@@ -11,17 +11,17 @@ import structlog
 
 from heddle.api.kinds import Kind
 from heddle.controllers import metrics
-from heddle.controllers.bell import Bell
+from heddle.controllers.admission_config import AdmissionConfigController, Installation
 from heddle.controllers.binder import Binder
 from heddle.controllers.conditions import Conditions
-from heddle.controllers.consultant import Consultant
-from heddle.controllers.declarations import Declarations
+from heddle.controllers.crd_watcher import CrdWatcher
 from heddle.controllers.evictor import Evictor
+from heddle.controllers.extender_client import ExtenderClient
 from heddle.controllers.node_writer import NodeWriter
 from heddle.controllers.probes import Health
-from heddle.controllers.registrar import Installation, Registrar
 from heddle.controllers.status_writer import StatusWriter
 from heddle.controllers.supervision import supervise
+from heddle.controllers.trigger import Trigger
 from heddle.controllers.webhook import Webhook
 from heddle.engine import sources
 from heddle.engine.engine import Engine
@@ -60,19 +60,19 @@ class Operator:
     ) -> None:
         self._client, self._engine, self._installation = client, engine, installation
         self._lease, self._health = lease, health
-        self._bell = Bell()
-        self._declarations = Declarations(client, engine.catalog, self._declare)
-        self._watches = [Watch(client, source, self._bell.ring) for source in sources.all_sources(engine)]
+        self._trigger = Trigger()
+        self._crd_watcher = CrdWatcher(client, engine.catalog, self._declare)
+        self._watches = [Watch(client, source, self._trigger.fire) for source in sources.all_sources(engine)]
         self._events = Events(client)
-        self._consultant = Consultant(client, engine, self._bell)
-        self._binder = Binder(client, engine.scheduler, self._events, self._bell, self._consultant)
+        self._consultant = ExtenderClient(client, engine, self._trigger)
+        self._binder = Binder(client, engine.scheduler, self._events, self._trigger, self._consultant)
         self._node_writer = NodeWriter(client, engine)
         self._evictor = Evictor(client, engine, self._events, self._stale)
-        self._webhook = Webhook(engine, engine.labeller.planner.partition_of)
-        self._registrar = Registrar(client, engine, installation, self._webhook.use)
+        self._webhook = Webhook(engine, engine.labeller.desired.partition_of)
+        self._admission_config = AdmissionConfigController(client, engine, installation, self._webhook.use)
 
     async def run(self) -> None:
-        await self._declarations.load()
+        await self._crd_watcher.load()
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._step_down)
             loops = await stack.enter_async_context(asyncio.TaskGroup())
@@ -92,7 +92,7 @@ class Operator:
         """Returns when every list is complete. Nothing may be decided or written before."""
         self._health.watches = self._watches
         await follow(self._watches, loops)
-        follow_resources = partial(self._declarations.run, self._busy)
+        follow_resources = partial(self._crd_watcher.run, self._busy)
         loops.create_task(supervise("Heddle's resources", follow_resources, self._engine.faults))
         gc.freeze()
         self._health.ready = True
@@ -103,19 +103,19 @@ class Operator:
             self._engine.scheduler.backlog.wake_all()  # nobody takes turns here, so they would pile up
         loops.create_task(lease.keep())
         # The last leader's final writes may still be on their way here.
-        await asyncio.gather(self._declarations.load(), *(watch.catch_up() for watch in self._watches))
+        await asyncio.gather(self._crd_watcher.load(), *(watch.catch_up() for watch in self._watches))
 
     async def _lead(self, loops: asyncio.TaskGroup) -> None:
         engine, turn = self._engine, self._binder.turn
-        if not await self._registrar.register():
-            self._registrar.bell.ring()
+        if not await self._admission_config.register():
+            self._admission_config.trigger.fire()
         runs: dict[str, Callable[[], Awaitable[None]]] = {
-            "admission's configuration": self._registrar.run,
+            "admission's configuration": self._admission_config.run,
             "writing to nodes": self._node_writer.run,
             "evictions": self._evictor.run,
             "Events": partial(self._events.run, turn),
             "pods' conditions": Conditions(self._client, engine.scheduler, self._events, turn).run,
-            "statuses": StatusWriter(self._client, engine, lambda: self._registrar.covered, turn).run,
+            "statuses": StatusWriter(self._client, engine, lambda: self._admission_config.covered, turn).run,
         }
         if engine.cluster.config.extenders:
             runs["the extenders"] = self._consultant.run
@@ -146,12 +146,12 @@ class Operator:
                 pass
             binder.dispatch()
             if engine.scheduler.to_consult:
-                self._consultant.bell.ring()
+                self._consultant.trigger.fire()
             if engine.labeller.to_write:
-                self._node_writer.bell.ring()
+                self._node_writer.trigger.fire()
             if engine.labeller.deadlines.pending or engine.cluster.disruptions.outbox:
-                self._evictor.bell.ring()
-            await self._bell.wait(min(engine.due - time.time(), 30) if binder.has_room else SLICE)
+                self._evictor.trigger.fire()
+            await self._trigger.wait(min(engine.due - time.time(), 30) if binder.has_room else SLICE)
 
     async def _measure_lag(self) -> None:
         while True:
@@ -161,12 +161,12 @@ class Operator:
 
     def _declare(self, kind: Kind, bodies: list[Json]) -> None:
         if self._engine.declare(kind, bodies):
-            self._bell.ring()
-            self._registrar.bell.ring()
+            self._trigger.fire()
+            self._admission_config.trigger.fire()
 
     def _busy(self) -> bool:
         scheduler = self._engine.scheduler
         return bool(scheduler.in_flight) or scheduler.due <= time.time()
 
     def _stale(self) -> bool:
-        return self._declarations.broken or any(watch.broken for watch in self._watches)
+        return self._crd_watcher.broken or any(watch.broken for watch in self._watches)

@@ -22,7 +22,7 @@ ROUND, LONGEST_ROUND = 0.25, 10.0
 REST = 20
 FIGURES_PER_SECOND = 20  # statuses in which only figures have moved
 _WRITERS = 8
-Change = tuple[Kind, str, Declared, Json]
+StatusChange = tuple[Kind, str, Declared, Json]
 
 
 class StatusWriter:
@@ -43,7 +43,7 @@ class StatusWriter:
             if shown != self._engine.revision and self._engine.advance(now := time.time()):
                 started = time.thread_time()
                 shown = self._engine.revision
-                news, figures = list[Change](), list[Change]()
+                news, figures = list[StatusChange](), list[StatusChange]()
                 for change in Statuses(self._engine, self._covered()).changes(now):
                     _, _, declared, status = change
                     (figures if declared.status.get("conditions") == status["conditions"] else news).append(change)
@@ -56,7 +56,7 @@ class StatusWriter:
                     shown = -1
             await asyncio.sleep(rest)
 
-    async def _write_until(self, changes: Iterator[Change], until: float) -> None:
+    async def _write_until(self, changes: Iterator[StatusChange], until: float) -> None:
         while time.monotonic() < until and (change := next(changes, None)):
             await self._turn()
             await self._write(*change)
@@ -77,6 +77,6 @@ class StatusWriter:
             "conditions"
         ):
             log.warning("not ready", kind=kind.name, name=name, reason=ready["reason"], message=ready["message"])
-        current = self._engine.catalog.shelves[kind].declared.get(name)
+        current = self._engine.catalog.by_kind[kind].declared.get(name)
         if current and current.uid == declared.uid:
             current.status = status

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from heddle.controllers.listening import listening
 from heddle.engine.admission import routing, tenancy
-from heddle.engine.device_counts import counted
+from heddle.engine.device_counts import with_device_requests
 from heddle.engine.engine import Engine
 from heddle.kube import certificates
 from heddle.kube.certificates import KeyPair
@@ -68,7 +68,7 @@ class Webhook:
     def _admit(self, review: _Request) -> Json:
         engine, user = self._engine, review.user_info
         try:
-            pod = counted(
+            pod = with_device_requests(
                 engine.cluster, msgspec.structs.replace(decode_pod(review.object), namespace=review.namespace)
             )
         except ValueError as error:

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from heddle.controllers.declarations import Declarations
+from heddle.controllers.crd_watcher import CrdWatcher
 from heddle.controllers.listening import listening
 from heddle.engine.engine import Engine
 from heddle.engine.sources import all_sources
@@ -55,8 +55,8 @@ class Dashboard:
         self._watches = [Watch(client, source) for source in all_sources(engine)]
 
     async def run(self, port: int, announce: Callable[[str], None]) -> None:
-        declarations = Declarations(self._client, self._engine.catalog, self._engine.declare)
-        await declarations.load()
+        crd_watcher = CrdWatcher(self._client, self._engine.catalog, self._engine.declare)
+        await crd_watcher.load()
         app = web.Application(middlewares=[_own_page_only])
         app.add_routes(
             [
@@ -67,7 +67,7 @@ class Dashboard:
         )
         async with asyncio.TaskGroup() as loops:
             await follow(self._watches, loops)
-            loops.create_task(declarations.run())
+            loops.create_task(crd_watcher.run())
             async with listening(app, "127.0.0.1", port) as chosen:
                 announce(f"http://127.0.0.1:{chosen}/")
                 while True:
@@ -98,7 +98,7 @@ class Dashboard:
         pod = next((each for each in engine.pods.values() if each.name == name and each.namespace == namespace), None)
         try:
             bodies = await read_pods(
-                self._client, namespace, [name, *(each.name for each in why.fellows(engine, pod))] if pod else []
+                self._client, namespace, [name, *(each.name for each in why.gang_peers(engine, pod))] if pod else []
             )
         except ApiError as error:
             raise web.HTTPBadGateway(text=f"{error}\n") from error

@@ -9,7 +9,7 @@ from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.state import Cluster
 from heddle.model import names
 from heddle.model.taints import Taint, tolerated
-from heddle.nodes.planner import Planner
+from heddle.nodes.desired import DesiredNodes
 
 REVIEW_EVERY = 1.0
 
@@ -22,8 +22,8 @@ class Progress:
 
 
 class Drainer:
-    def __init__(self, cluster: Cluster, planner: Planner) -> None:
-        self._cluster, self._planner = cluster, planner
+    def __init__(self, cluster: Cluster, desired: DesiredNodes) -> None:
+        self._cluster, self._desired = cluster, desired
         self.progress: dict[NodeAttribute, Progress] = {}
         self.due = 0.0
 
@@ -39,18 +39,20 @@ class Drainer:
     def _drain(self, attribute: NodeAttribute, now: float) -> Progress:
         """Going by name needs no memory of where it was."""
         cluster, progress = self._cluster, Progress()
-        for name in sorted(self._planner.chosen.get(attribute.marking, ())):
+        for name in sorted(self._desired.chosen.get(attribute.node_settings, ())):
             node = cluster.nodes.get(name)
             taint = next((taint for taint in node.taints if taint.key == names.DRAIN), None) if node else None
             if taint is None:
                 continue
             residents = cluster.residents[cluster.nodes.slots[name]].values()
-            if all(each.spared or each.held for each in residents):
+            if all(each.non_evictable or each.held for each in residents):
                 progress.drained += 1
             elif len(progress.draining) < attribute.drain:
                 progress.draining.append(name)
-                running = [each for each in residents if each.state is State.BOUND and not each.spared]
-                progress.blockers += self._empty(sorted(running, key=lambda each: each.dearness), taint, attribute, now)
+                running = [each for each in residents if each.state is State.BOUND and not each.non_evictable]
+                progress.blockers += self._empty(
+                    sorted(running, key=lambda each: each.eviction_cost), taint, attribute, now
+                )
         return progress
 
     def _empty(self, pods: list[Allocation], taint: Taint, attribute: NodeAttribute, now: float) -> list[str]:
@@ -64,6 +66,6 @@ class Drainer:
                 blockers.append(f"{pod}: {obstacle}")
             elif not (pod.driver and blockers):
                 self._cluster.evict(
-                    together, "Drained", f"Evicted because {attribute.marking.owner} drains node {pod.node}."
+                    together, "Drained", f"Evicted because {attribute.node_settings.owner} drains node {pod.node}."
                 )
         return blockers

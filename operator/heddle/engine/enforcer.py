@@ -9,10 +9,10 @@ import math
 from collections import defaultdict, deque
 
 from heddle.cluster.allocation import Allocation, State
-from heddle.cluster.constraints import satisfied
+from heddle.cluster.constraint_masks import satisfied
+from heddle.framework.diagnosis import Diagnosis
 from heddle.framework.profile import PluginError
-from heddle.framework.verdict import Verdict
-from heddle.nodes.planner import Planner
+from heddle.nodes.desired import DesiredNodes
 from heddle.policy.settings import Settings
 from heddle.scheduler.scheduler import Scheduler
 
@@ -22,8 +22,8 @@ _PODS, _EVICTIONS = 500, 200  # the most in one piece
 
 
 class Enforcer:
-    def __init__(self, scheduler: Scheduler, planner: Planner) -> None:
-        self._scheduler, self._cluster, self._planner = scheduler, scheduler.cluster, planner
+    def __init__(self, scheduler: Scheduler, desired: DesiredNodes) -> None:
+        self._scheduler, self._cluster, self._desired = scheduler, scheduler.cluster, desired
         self._moved: set[str] = set()  # evicted, and not gone yet
         self._since: dict[str, float] = {}  # by uid: when the pod was first seen misplaced
         self.unchecked: list[Allocation] = []
@@ -68,7 +68,7 @@ class Enforcer:
         self._since = {each.pod.uid: self._since.get(each.pod.uid, now) for each in misplaced}
         settled = now - self._cluster.config.eviction.settle_seconds
         ripe = (each for each in misplaced if self._since[each.pod.uid] <= settled)
-        self._ripe = deque(sorted(ripe, key=lambda each: each.dearness))
+        self._ripe = deque(sorted(ripe, key=lambda each: each.eviction_cost))
 
     def _movable(self, allocation: Allocation) -> bool:
         pod = allocation.pod
@@ -76,7 +76,7 @@ class Enforcer:
             self._cluster.allocations.get(pod.uid) is allocation
             and allocation.state is State.BOUND
             and pod.spec.scheduler_name in self._scheduler.profiles
-            and not allocation.spared
+            and not allocation.non_evictable
         )
 
     def _violations(self, settings: Settings, group: list[Allocation]) -> list[tuple[Allocation, str]]:
@@ -94,15 +94,17 @@ class Enforcer:
         return [
             (each, cause)
             for each, cause in causes
-            if cause and nodes.present[each.slot] and not nodes.settling[each.slot]
+            if cause and nodes.present[each.slot] and not nodes.updating[each.slot]
         ]
 
     def _mend(self, now: float) -> None:
         """Each eviction is played out before the next pod is judged, so no more go than it takes."""
         cluster, evictions, hopeless = self._cluster, list[tuple[list[Allocation], str]](), set()
-        planner, budget = self._planner, _PODS
+        desired, budget = self._desired, _PODS
         self._moved = {
-            uid for uid in self._moved & cluster.allocations.keys() if cluster.allocations[uid].state is State.LEAVING
+            uid
+            for uid in self._moved & cluster.allocations.keys()
+            if cluster.allocations[uid].state is State.TERMINATING
         }
         with cluster.transaction():
             self._replace([cluster.allocations[uid] for uid in self._moved], now)  # those may be yet to come
@@ -121,10 +123,10 @@ class Enforcer:
                     continue
                 assert settings.evicts is not None
                 owner = f"PlacementPolicy/{settings.evicts.name}"
-                nodes = {each.pod.node for each in together} & planner.partition_of.keys()
+                nodes = {each.pod.node for each in together} & desired.partition_of.keys()
                 with cluster.transaction() as trial:
-                    if self._replace(together, now) and not planner.blast.admit(
-                        owner, 0, nodes, planner.partition_of, now
+                    if self._replace(together, now) and not desired.blast.admit(
+                        owner, 0, nodes, desired.partition_of, now
                     ):
                         trial.commit()
                         evictions.append(
@@ -144,7 +146,7 @@ class Enforcer:
         for task in [self._scheduler.task(each.pod) for each in allocations]:
             cycle = placer.imagine(task, now)
             with contextlib.suppress(PluginError):
-                if not isinstance(feasible := placer.feasible(task, cycle), Verdict):
+                if not isinstance(feasible := placer.feasible(task, cycle), Diagnosis):
                     self._cluster.allocate(task.pod, cycle.decision, placer.best(task, cycle, feasible), State.ASSUMED)
                     found += 1
         return found == len(allocations)

@@ -8,7 +8,7 @@ from heddle.api.config import Config
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.inventory import Inventory
 from heddle.cluster.state import Cluster
-from heddle.engine.device_counts import counted, equipped
+from heddle.engine.device_counts import with_device_capacity, with_device_requests
 from heddle.engine.drainer import Drainer
 from heddle.engine.enforcer import Enforcer
 from heddle.engine.labeller import Labeller
@@ -34,14 +34,14 @@ class Engine:
         self.catalog = self.cluster.catalog
         self.scheduler = Scheduler(self.cluster, build_profiles(config), random.Random(seed), self.faults)
         self.labeller = Labeller(self.cluster, lambda: self.scheduler.backlog.notice(Change.NODE))
-        self.enforcer = Enforcer(self.scheduler, self.labeller.planner)
-        self.drainer = Drainer(self.cluster, self.labeller.planner)
+        self.enforcer = Enforcer(self.scheduler, self.labeller.desired)
+        self.drainer = Drainer(self.cluster, self.labeller.desired)
         self.pods: dict[str, Pod] = {}
         self.nodes: dict[str, Node] = {}
         self.revision = 0  # grows with every change that a status may show
         self._reload = self._restock = False
         self._outdated = deque[str]()  # the uids of the pods that a change of resources or namespaces may bear on
-        self._claimants: dict[str, set[str]] = {}  # the uids of the pods that name each ResourceClaim
+        self._pods_by_claim: dict[str, set[str]] = {}  # the uids of the pods that name each ResourceClaim
         self._daemon_sets: set[str] = set()
         self._basis = self.scheduler.resolver.basis()
 
@@ -87,14 +87,14 @@ class Engine:
     def declare(self, kind: kinds.Kind, bodies: list[Json]) -> bool:
         """Take the complete list of one kind of resource. Returns whether any spec changed."""
         self.revision += 1
-        if changed := self.catalog.shelves[kind].replace(bodies, self.faults):
+        if changed := self.catalog.by_kind[kind].replace(bodies, self.faults):
             self._reload = True
             if kind is kinds.QUEUE:
                 self.cluster.set_queues(Tree(self.catalog.queues.valid))
                 self.scheduler.backlog.wake_all()
             self.scheduler.resolver.reload(self.cluster.usage.tree)
             if kind in (kinds.PARTITION, kinds.ATTRIBUTE):
-                self.labeller.planner.reload()
+                self.labeller.desired.reload()
         return changed
 
     def put_namespace(self, name: str, labels: Labels) -> None:
@@ -123,12 +123,12 @@ class Engine:
         self.cluster.devices.set_claim(key, claim)
         if old and old.status.allocation and not (claim and claim.status.allocation):
             self.scheduler.backlog.notice(Change.DEVICES)
-        for uid in list(self._claimants.get(key, ())):
+        for uid in list(self._pods_by_claim.get(key, ())):
             self.put_pod(self.pods[uid])
             self.scheduler.claim_changed(uid)
 
     def put_node(self, node: Node) -> None:
-        node = equipped(self.cluster, node)
+        node = with_device_capacity(self.cluster, node)
         before, self.nodes[node.name] = self.nodes.get(node.name), node
         changed = not (before and node.same_as(before))
         if changed:
@@ -151,12 +151,12 @@ class Engine:
             self._put_pod(pod.stand_in(self.faults.record(Stage.INTAKE, f"pod {pod}", error)))
 
     def _put_pod(self, pod: Pod) -> None:
-        if (known := self.pods.get(pod.uid)) == (pod := counted(self.cluster, pod)):
+        if (known := self.pods.get(pod.uid)) == (pod := with_device_requests(self.cluster, pod)):
             return
         if known and known.claims:
             self._forget_claims(known)
         for key in pod.claims:
-            self._claimants.setdefault(key, set()).add(pod.uid)
+            self._pods_by_claim.setdefault(key, set()).add(pod.uid)
         if not self.pods:  # there is nothing to look at again
             self._basis = self.scheduler.resolver.basis()
         new, self.pods[pod.uid] = pod.uid not in self.pods, pod
@@ -168,9 +168,9 @@ class Engine:
         elif pod.spec.scheduler_name in self.scheduler.profiles:
             self.scheduler.submit(pod)
         if new and (task := self.scheduler.backlog.tasks.get(pod.uid)):
-            self.cluster.workload.see(pod, task.settings.partition)
+            self.cluster.shapes.see(pod, task.settings.partition)
         elif new and pod.node in self.nodes:
-            self.cluster.workload.see(pod, self.nodes[pod.node].partition)
+            self.cluster.shapes.see(pod, self.nodes[pod.node].partition)
 
     def drop_pod(self, uid: str) -> None:
         self._forget_claims(self.pods.pop(uid))
@@ -190,18 +190,18 @@ class Engine:
 
     def _forget_claims(self, pod: Pod) -> None:
         for key in set(pod.claims):
-            self._claimants[key].remove(pod.uid)
-            if not self._claimants[key]:
-                del self._claimants[key]
+            self._pods_by_claim[key].remove(pod.uid)
+            if not self._pods_by_claim[key]:
+                del self._pods_by_claim[key]
 
     def _take_stock(self) -> None:
         stores, self._restock = self.cluster.stores, False
         affected = self.cluster.devices.stock(Inventory(stores.slices.values(), stores.device_classes))
         for node in list(self.nodes.values()):
-            if equipped(self.cluster, node) is not node:
+            if with_device_capacity(self.cluster, node) is not node:
                 self.put_node(node)
         waiting = [uid for uid, task in self.scheduler.backlog.tasks.items() if task.pod.claims]
-        for uid in waiting + [uid for key in affected for uid in self._claimants.get(key, ())]:
+        for uid in waiting + [uid for key in affected for uid in self._pods_by_claim.get(key, ())]:
             self.put_pod(self.pods[uid])
         self.scheduler.backlog.notice(Change.DEVICES)
 
@@ -230,7 +230,7 @@ class Engine:
         slot = cluster.slot(pod.node)
         if pod.deleting:
             cluster.disruptions.settled(pod.uid)
-        state = State.LEAVING if cluster.disruptions.going(pod) else State.BOUND
+        state = State.TERMINATING if cluster.disruptions.going(pod) else State.BOUND
         before = cluster.allocations.get(pod.uid)
         if before and state is State.BOUND and _charged_alike(before, pod, slot, decision):
             before.pod, before.state = pod, state

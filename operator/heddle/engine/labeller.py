@@ -8,16 +8,16 @@ from heddle.model.pod import Pod
 from heddle.model.taints import Taint
 from heddle.model.wire import Json
 from heddle.nodes.deadlines import Deadlines
+from heddle.nodes.desired import DesiredNodes
 from heddle.nodes.ownership import Clash
-from heddle.nodes.planner import Planner
 
 
 class Labeller:
-    def __init__(self, cluster: Cluster, on_settled: Callable[[], None]) -> None:
-        self._cluster, self._on_settled = cluster, on_settled
-        self.planner = Planner(cluster.catalog, cluster.pods_on, cluster.stores.daemon_sets)
+    def __init__(self, cluster: Cluster, on_updated: Callable[[], None]) -> None:
+        self._cluster, self._on_updated = cluster, on_updated
+        self.desired = DesiredNodes(cluster.catalog, cluster.pods_on, cluster.stores.daemon_sets)
         self.deadlines = Deadlines()
-        self.unsettled: set[str] = set()  # nodes that need a patch
+        self.outdated: set[str] = set()  # nodes that need a patch
         self.to_write: dict[str, None] = {}  # those of them with no patch on its way
         self.clashes: dict[str, list[Clash]] = {}  # by node
         self.refusals: dict[str, str] = {}  # by node: why the API server would not take its patch
@@ -26,41 +26,41 @@ class Labeller:
 
     @property
     def due(self) -> float:
-        return 0.0 if self._unreviewed else self.planner.due
+        return 0.0 if self._unreviewed else self.desired.due
 
     def put(self, node: Node, changed: bool) -> None:
-        self.planner.put(node)
+        self.desired.put(node)
         # Any new version ends the patch that was on its way: it either made this version or lost to it.
-        if changed or node.name in self.unsettled:
+        if changed or node.name in self.outdated:
             self._unreviewed.add(node.name)
 
     def drop(self, name: str) -> None:
-        self.planner.drop(name)
+        self.desired.drop(name)
         self._unreviewed.discard(name)
-        self._settle(name)
+        self._up_to_date(name)
         self.clashes.pop(name, None)
         self._set_evicting(name, [])
 
     def review(self, now: float) -> None:
-        if self.planner.due <= now:
-            self._unreviewed.update(self.planner.plan(now))
+        if self.desired.due <= now:
+            self._unreviewed.update(self.desired.recompute(now))
         nodes = self._cluster.nodes
         for name in self._unreviewed:
-            edit = self.planner.edit(name, now)
+            edit = self.desired.edit(name, now)
             assert edit is not None
             if edit.patch:
-                self.unsettled.add(name)
+                self.outdated.add(name)
                 self.to_write[name] = None
             else:
-                self._settle(name)
+                self._up_to_date(name)
             if edit.clashes:
                 self.clashes[name] = edit.clashes
             else:
                 self.clashes.pop(name, None)
-            if nodes.settling[nodes.slots[name]] and not edit.moves_pods:
-                self._on_settled()
-            nodes.settling[nodes.slots[name]] = edit.moves_pods
-            self._set_evicting(name, self.planner.evicting(name))
+            if nodes.updating[nodes.slots[name]] and not edit.moves_pods:
+                self._on_updated()
+            nodes.updating[nodes.slots[name]] = edit.moves_pods
+            self._set_evicting(name, self.desired.evicting(name))
         self._unreviewed.clear()
 
     def next_patch(self, now: float) -> tuple[str, Json] | None:
@@ -69,20 +69,20 @@ class Labeller:
             return None  # `review` comes first, and may change what is wanted
         while self.to_write:
             name, _ = self.to_write.popitem()
-            if (edit := self.planner.edit(name, now)) and edit.patch:
+            if (edit := self.desired.edit(name, now)) and edit.patch:
                 return name, edit.patch
         return None
 
     def retry(self, name: str) -> None:
-        if name in self.unsettled:
+        if name in self.outdated:
             self.to_write[name] = None
 
     def watch_deadline(self, pod: Pod) -> None:
         if pod.node in self._evicting:
             self.deadlines.update(pod, self._evicting[pod.node])
 
-    def _settle(self, name: str) -> None:
-        self.unsettled.discard(name)
+    def _up_to_date(self, name: str) -> None:
+        self.outdated.discard(name)
         self.to_write.pop(name, None)
         self.refusals.pop(name, None)
 

@@ -17,7 +17,7 @@ def waiting_by_queue(engine: Engine) -> Counter[str]:
     for queue, count in Counter(
         task.settings.decision.queue for task in engine.scheduler.backlog.tasks.values()
     ).items():
-        waiting.update({branch.name: count for branch in engine.cluster.usage.tree.path(queue)})
+        waiting.update({queue_node.name: count for queue_node in engine.cluster.usage.tree.path(queue)})
     return waiting
 
 
@@ -58,10 +58,10 @@ def queue_report(engine: Engine, name: str, waiting: int) -> tuple[Json, Problem
 
 def _problem(engine: Engine, name: str) -> Problem | None:
     usage = engine.cluster.usage
-    branch = usage.tree.branches[name]
-    if branch.problem:
-        return branch.problem
-    for partition in branch.queue.allowances:
+    queue_node = usage.tree.nodes[name]
+    if queue_node.problem:
+        return queue_node.problem
+    for partition in queue_node.queue.allowances:
         if partition != names.DEFAULT and partition not in engine.catalog.partitions.declared:
             return Problem("PartitionNotFound", f'Partition "{partition}" does not exist.')
         share = usage.shares(partition).get(name)

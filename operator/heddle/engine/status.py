@@ -10,7 +10,7 @@ import numpy as np
 from heddle.api import kinds
 from heddle.api.attribute import NodeAttribute
 from heddle.api.catalog import Declared
-from heddle.api.marking import Marking
+from heddle.api.node_settings import NodeSettings
 from heddle.api.partition import Partition
 from heddle.api.policy import Policy
 from heddle.cluster.arrays import exact_sum
@@ -41,7 +41,7 @@ class Statuses:
     def __init__(self, engine: Engine, covered: set[object] | None = None) -> None:
         self._engine, self._labeller, self._covered = engine, engine.labeller, covered
         self._guarded = tenancy.guarded(engine.catalog)
-        self._sizes = Counter(engine.labeller.planner.partition_of.values())
+        self._sizes = Counter(engine.labeller.desired.partition_of.values())
         self._clashes: dict[str, dict[str, str]] = defaultdict(dict)
         for node, clashes in engine.labeller.clashes.items():
             for clash in clashes:
@@ -51,8 +51,8 @@ class Statuses:
 
     def changes(self, now: float) -> Iterator[tuple[kinds.Kind, str, Declared, Json]]:
         """Each resource whose status is not what it should be, with the right one."""
-        for kind, shelf in self._engine.catalog.shelves.items():
-            for name, declared in shelf.declared.items():
+        for kind, store in self._engine.catalog.by_kind.items():
+            for name, declared in store.declared.items():
                 fields, problem = self.report(kind, name)
                 status = fields | {
                     "observedGeneration": declared.generation,
@@ -62,10 +62,10 @@ class Statuses:
                     yield kind, name, declared, status
 
     def report(self, kind: kinds.Kind, name: str) -> Report:
-        shelf = self._engine.catalog.shelves[kind]
-        if name not in shelf.valid:
-            return {}, Problem("InvalidSpec", shelf.declared[name].fault)
-        resource: Any = shelf.valid[name]
+        store = self._engine.catalog.by_kind[kind]
+        if name not in store.valid:
+            return {}, Problem("InvalidSpec", store.declared[name].fault)
+        resource: Any = store.valid[name]
         if kind is kinds.PARTITION:
             return self._partition(resource)
         if kind is kinds.POLICY:
@@ -86,17 +86,17 @@ class Statuses:
             str(each.pod) for each in self._engine.cluster.tenants.trespassers(partition) if each.pod.node
         ]:
             fields["trespassers"] = {"count": len(trespassers), "pods": heapq.nsmallest(_LISTED, trespassers)}
-        problem = self._marking_problem(partition.marking)
+        problem = self._node_problem(partition.node_settings)
         if not problem and self._covered is not None and partition.name in self._guarded.keys() - self._covered:
             problem = Problem("Progressing", "Admission does not keep other tenants out yet.")
-        matching = len(self._labeller.planner.matching.get(partition, ()))
+        matching = len(self._labeller.desired.matching.get(partition, ()))
         if not problem and partition.size is not None and members < (room := partition.room(matching)):
             taken = f", and other partitions hold {matching - members} of them" if matching > members else ""
             problem = Problem("TooFewNodes", f"It has {members} of {room} nodes: {matching} match{taken}.")
         return fields, problem
 
     def _attribute(self, attribute: NodeAttribute) -> Report:
-        count, problem = len(self._chosen(attribute.marking)), self._marking_problem(attribute.marking)
+        count, problem = len(self._chosen(attribute.node_settings)), self._node_problem(attribute.node_settings)
         if not (progress := self._engine.drainer.progress.get(attribute)):
             return {"nodes": count}, problem
         drain = {
@@ -111,24 +111,24 @@ class Statuses:
             )
         return {"nodes": count, "drain": drain}, problem
 
-    def _chosen(self, marking: Marking) -> list[str]:
-        return self._labeller.planner.chosen.get(marking, [])
+    def _chosen(self, node_settings: NodeSettings) -> list[str]:
+        return self._labeller.desired.chosen.get(node_settings, [])
 
-    def _marking_problem(self, marking: Marking) -> Problem | None:
+    def _node_problem(self, node_settings: NodeSettings) -> Problem | None:
         labeller = self._labeller
-        if held := labeller.planner.held.get(marking):
+        if held := labeller.desired.withheld.get(node_settings):
             return held
-        if clashes := self._clashes.get(marking.owner):
+        if clashes := self._clashes.get(node_settings.owner):
             others = f" ({len(clashes)} nodes clash)" if len(clashes) > 1 else ""
             return Problem("Conflict", f"On node {min(clashes)}, {clashes[min(clashes)]}{others}.")
-        pending = labeller.unsettled.intersection(self._chosen(marking))
+        pending = labeller.outdated.intersection(self._chosen(node_settings))
         if refused := pending & labeller.refusals.keys():
             return Problem(
                 "NodeUpdateFailed", f"Node {min(refused)} cannot be updated: {labeller.refusals[min(refused)]}"
             )
         if pending:
             return Problem("Progressing", f"{len(pending)} nodes are still being updated.")
-        if missing := [name for name in marking.node_names if name not in self._engine.nodes]:
+        if missing := [name for name in node_settings.node_names if name not in self._engine.nodes]:
             return Problem("NodeNotFound", f"No such node: {listing(missing)}.")
         return None
 
@@ -187,8 +187,8 @@ def _conditions(declared: Declared, problem: Problem | None, now: float) -> list
 def not_ready(engine: Engine, *, as_stored: bool) -> list[Json]:
     """By what the operator last wrote, or else by what it would write."""
     statuses, found = None if as_stored else Statuses(engine), []
-    for kind, shelf in engine.catalog.shelves.items():
-        for name, declared in shelf.declared.items():
+    for kind, store in engine.catalog.by_kind.items():
+        for name, declared in store.declared.items():
             if problem := statuses.report(kind, name)[1] if statuses else _stored_problem(declared):
                 found.append({"kind": kind.name, "name": name, "reason": problem.reason, "message": problem.message})
     return found

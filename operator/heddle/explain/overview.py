@@ -8,7 +8,7 @@ from heddle.engine.queue_status import figures
 from heddle.engine.status import amounts, not_ready
 from heddle.model import names, quantity
 from heddle.model.wire import Json
-from heddle.queues.tree import Branch
+from heddle.queues.tree import QueueNode
 from heddle.scheduler.lots import Task
 
 LISTED = 200  # groups of waiting pods, and evictions
@@ -17,14 +17,16 @@ LISTED = 200  # groups of waiting pods, and evictions
 def overview(engine: Engine, now: float, namespace: str | None = None) -> Json:
     partitions = dict(_partitions(engine))
     tree = engine.cluster.usage.tree
-    roots = [*tree.top, *(branch for branch in tree.branches.values() if branch.problem)]
+    roots = [*tree.top, *(queue_node for queue_node in tree.nodes.values() if queue_node.problem)]
     tasks = [task for task in engine.scheduler.backlog.tasks.values() if namespace in (None, task.pod.namespace)]
     upcoming = [pair for pair in engine.labeller.deadlines.upcoming() if namespace in (None, pair[0].pod.namespace)]
     deadlines = sorted(upcoming, key=lambda pair: (pair[1], str(pair[0].pod)))
     return {
         "partitions": list(partitions.values()),
         "queues": [
-            row for branch in sorted(roots, key=lambda each: each.name) for row in _queues(engine, branch, partitions)
+            row
+            for queue_node in sorted(roots, key=lambda each: each.name)
+            for row in _queues(engine, queue_node, partitions)
         ],
         "waiting": _waiting(tasks),
         "waitingByReason": dict(Counter(_shown(task)[0] for task in tasks).most_common()),
@@ -62,21 +64,26 @@ def _partitions(engine: Engine) -> Iterator[tuple[str, Json]]:
         )
 
 
-def _queues(engine: Engine, branch: Branch, partitions: dict[str, Json]) -> Iterator[Json]:
+def _queues(engine: Engine, queue_node: QueueNode, partitions: dict[str, Json]) -> Iterator[Json]:
     """A row for each partition in which a queue has a share or pods, each queue before those below it."""
     shares = []
-    for name, by_kind in figures(engine, branch.name).items():
+    for name, by_kind in figures(engine, queue_node.name).items():
         row = {
             kind: _measure(by_kind.get(kind, {}), partitions[name]["resources"])
             for kind in ("used", "borrowed", "guaranteed", "maximum")
         }
-        if name in branch.queue.allowances or row["used"] or row["borrowed"] or row["guaranteed"]:
+        if name in queue_node.queue.allowances or row["used"] or row["borrowed"] or row["guaranteed"]:
             shares.append(
                 {"partition": name, "unit": partitions[name]["unit"], "capacity": partitions[name]["capacity"]} | row
             )
-    if shares or branch.name != names.DEFAULT:
-        yield {"name": branch.name, "depth": len(branch.path) - 1, "stopped": branch.queue.stopped, "shares": shares}
-    for child in branch.children:
+    if shares or queue_node.name != names.DEFAULT:
+        yield {
+            "name": queue_node.name,
+            "depth": len(queue_node.path) - 1,
+            "stopped": queue_node.queue.stopped,
+            "shares": shares,
+        }
+    for child in queue_node.children:
         yield from _queues(engine, child, partitions)
 
 
@@ -107,7 +114,9 @@ def floor_plan(engine: Engine) -> Json:
         offered = dict(node.allocatable)
         gpus = sum(offered.get(gpu, 0) for gpu in names.GPUS)
         for each in cluster.residents[slot].values() if gpus else ():
-            taken[each.decision.queue, each.borrows(node.partition) and not each.spared] += each.pod.requests.gpus
+            taken[each.decision.queue, each.borrows(node.partition) and not each.non_evictable] += (
+                each.pod.requests.gpus
+            )
         busy = round(1 - int(cluster.resources.free("cpu")[slot]) / (offered.get("cpu") or 1), 2)
         cells = [[queue, count, borrowed] for (queue, borrowed), count in sorted(taken.items()) if count]
         rows.append([name, node.partition, node.labels.get(rack, ""), node.healthy, gpus, busy, cells])

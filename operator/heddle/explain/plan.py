@@ -14,12 +14,12 @@ from heddle.engine.queue_status import figures
 from heddle.engine.sources import all_sources
 from heddle.engine.status import not_ready
 from heddle.explain import workloads
-from heddle.explain.replacements import homeless
+from heddle.explain.replacements import unreplaceable
 from heddle.explain.simulation import Happened, Simulation
 from heddle.explain.snapshot import Snapshot
 from heddle.explain.trial import foreign_task
 from heddle.explain.validation import Validation
-from heddle.framework.verdict import Verdict
+from heddle.framework.diagnosis import Diagnosis
 from heddle.model import names, quantity, resources
 from heddle.model.errors import PlainError
 from heddle.model.node import Node
@@ -48,7 +48,7 @@ class Plan:
 
     def make(self, *, prune: bool) -> Json:
         engine, cluster = self._engine, self._engine.cluster
-        nodes, shares, stuck = dict(engine.nodes), self._shares(), homeless(engine, self._now)
+        nodes, shares, stuck = dict(engine.nodes), self._shares(), unreplaceable(engine, self._now)
         # The plan names misplaced pods at once, and says how long they would have.
         settle = cluster.config.eviction.settle_seconds
         cluster.config = cluster.config.model_copy(
@@ -62,7 +62,7 @@ class Plan:
         started = [{"pod": str(pod), "node": pod.node} for pod in happened.started.values()]
         lost = {
             uid: why
-            for uid, why in homeless(engine, simulation.now).items()
+            for uid, why in unreplaceable(engine, simulation.now).items()
             if uid not in stuck and uid not in happened.evicted
         }
         lost_pods = [
@@ -170,7 +170,7 @@ class Plan:
     def _place_foreign(self, pod: Pod, simulation: Simulation) -> list[str]:
         placer, task = self._engine.scheduler.placer, foreign_task(self._engine.scheduler, pod)
         cycle = placer.imagine(task, simulation.now)
-        if isinstance(feasible := placer.feasible(task, cycle), Verdict):
+        if isinstance(feasible := placer.feasible(task, cycle), Diagnosis):
             return [feasible.message]
         simulation.bind(pod, self._engine.cluster.nodes.names[placer.best(task, cycle, feasible)], None)
         return []
@@ -182,7 +182,7 @@ class Plan:
 
     def _shares(self) -> dict[tuple[str, str], Json]:
         shares: dict[tuple[str, str], Json] = {}
-        for queue in self._engine.cluster.usage.tree.branches if self._engine.catalog.queues.valid else ():
+        for queue in self._engine.cluster.usage.tree.nodes if self._engine.catalog.queues.valid else ():
             for partition, by_kind in figures(self._engine, queue).items():
                 if shown := {kind: headline(by_kind[kind]) for kind in ("guaranteed", "maximum") if kind in by_kind}:
                     shares[queue, partition] = {str(kind): text for kind, text in shown.items()}

@@ -31,15 +31,15 @@ class Simulation:
         while self._write_nodes():
             pass
         # Pods with time left keep their room: what starts after they have gone is beyond this plan.
-        for expulsion, moment in engine.labeller.deadlines.upcoming():
-            self.happened.evicted[expulsion.pod.uid] = (
-                expulsion.pod,
+        for eviction, moment in engine.labeller.deadlines.upcoming():
+            self.happened.evicted[eviction.pod.uid] = (
+                eviction.pod,
                 max(moment - start, 0),
                 "TaintEviction",
-                expulsion.message,
+                eviction.message,
             )
             if moment <= start:
-                engine.drop_pod(expulsion.pod.uid)
+                engine.drop_pod(eviction.pod.uid)
         quiet = 0
         while quiet < _QUIET_TICKS and self.now < start + _MOST_TICKS * _TICK:
             quiet = 0 if self._act() else quiet + 1

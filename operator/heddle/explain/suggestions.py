@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from heddle.engine.engine import Engine
 from heddle.explain import workloads
 from heddle.explain.trial import foreign_task, run, trial
-from heddle.framework.verdict import Verdict
+from heddle.framework.diagnosis import Diagnosis
 from heddle.model import names, quantity
 from heddle.model.pod import Pod, decode_pod
 from heddle.model.taints import tolerated
@@ -23,7 +23,7 @@ _CANDIDATES = 8  # of each kind
 _PAIRS = 60
 
 
-class Change(NamedTuple):
+class Suggestion(NamedTuple):
     text: str
     patch: list[Json]  # JSON Patch for the pod
 
@@ -33,9 +33,9 @@ def _escaped(key: str) -> str:
 
 
 class Adviser:
-    def __init__(self, engine: Engine, body: Json, fellows: list[Json], rivals: list[Pod], now: float) -> None:
-        """`fellows` are the other waiting pods of its gang, and `rivals` the waiting pods that may hold room."""
-        self._engine, self._body, self._fellows, self._rivals, self._now = engine, body, fellows, rivals, now
+    def __init__(self, engine: Engine, body: Json, gang_peers: list[Json], rivals: list[Pod], now: float) -> None:
+        """`gang_peers` are the other waiting pods of its gang, and `rivals` the waiting pods that may hold room."""
+        self._engine, self._body, self._gang_peers, self._rivals, self._now = engine, body, gang_peers, rivals, now
         self._pod = decode_pod(msgspec.json.encode(body))
         self._asked = {resource: amount for resource, amount in self._pod.requests.amounts if resource != "pods"}
 
@@ -45,7 +45,7 @@ class Adviser:
         if not found:
             together = [*self._relaxed(), *self._elsewhere(), *self._to_fit_nearest()]
             pairs = (
-                Change(f"{one.text} and {other.text}", one.patch + other.patch)
+                Suggestion(f"{one.text} and {other.text}", one.patch + other.patch)
                 for one, other in itertools.combinations(together, 2)
             )
             singles = self._to_fit_nearest()
@@ -54,7 +54,7 @@ class Adviser:
                 for change in itertools.chain(singles, itertools.islice(pairs, _PAIRS))
                 if (node := self._lands(change.patch))
             ]
-        whom = "every pod of the gang" if self._fellows else "it"
+        whom = "every pod of the gang" if self._gang_peers else "it"
         return [
             {"text": f"fits on {node} {change.text}", "node": node, "appliesTo": whom, "patch": change.patch}
             for change, node in found[:MOST]
@@ -64,22 +64,24 @@ class Adviser:
         """Where the pod starts, without evicting anybody, if it and its gang are changed so."""
         changed = workloads.apply_patch(self._body, patch)
         pods = [workloads.admitted(self._engine, changed)]
-        for fellow in self._fellows:
+        for peer in self._gang_peers:
             try:
-                pods.append(workloads.admitted(self._engine, workloads.apply_patch(fellow, patch)))
+                pods.append(workloads.admitted(self._engine, workloads.apply_patch(peer, patch)))
             except LookupError:  # it has no such field
-                pods.append(workloads.admitted(self._engine, fellow))
+                pods.append(workloads.admitted(self._engine, peer))
         with trial(self._engine) as scheduler:
             run(scheduler, self._rivals, self._now)
             if pods[0].spec.scheduler_name not in scheduler.profiles:
                 task = foreign_task(scheduler, pods[0])
                 feasible = scheduler.placer.feasible(task, scheduler.placer.imagine(task, self._now))
-                return None if isinstance(feasible, Verdict) else scheduler.cluster.nodes.names[int(feasible.argmax())]
+                return (
+                    None if isinstance(feasible, Diagnosis) else scheduler.cluster.nodes.names[int(feasible.argmax())]
+                )
             run(scheduler, [replace(pod, spec=replace(pod.spec, preemption_policy="Never")) for pod in pods], self._now)
             placement = scheduler.in_flight.get(self._pod.uid)
             return placement.node if placement else None
 
-    def _resized(self, resource: str, amount: int) -> Change:
+    def _resized(self, resource: str, amount: int) -> Suggestion:
         """Takes the difference from the container that asks for the most."""
         asked = self._pod.requests.get(resource)
         containers = [each.get("resources", {}) for each in self._body["spec"]["containers"]]
@@ -94,12 +96,12 @@ class Adviser:
             if resource in containers[number].get(field, {})
         )
         unit = ("GPU" if amount == 1 else "GPUs") if resource in names.GPUS else resource
-        return Change(
+        return Suggestion(
             f"with {quantity.show(resource, amount)} {unit} instead of {quantity.show(resource, asked)}",
             [{"op": "replace", "path": path, "value": value} for path in paths],
         )
 
-    def _smaller(self) -> Iterator[Change]:
+    def _smaller(self) -> Iterator[Suggestion]:
         """For each resource, the most that would do."""
         for resource, asked in self._asked.items():
             step = _step(resource)
@@ -113,15 +115,15 @@ class Adviser:
                 yield self._resized(resource, low * step)
         labels, size = self._pod.labels, self._pod.labels.get(names.GANG_SIZE, "")
         if size.isdecimal() and names.GANG in labels:
-            smaller = range(min(int(size) - 1, len(self._fellows) + 1), 0, -1)
+            smaller = range(min(int(size) - 1, len(self._gang_peers) + 1), 0, -1)
             changes = [
-                Change(f"with a gang size of {each} instead of {size}", self._labelled(names.GANG_SIZE, str(each)))
+                Suggestion(f"with a gang size of {each} instead of {size}", self._labelled(names.GANG_SIZE, str(each)))
                 for each in smaller
             ]
             first = bisect.bisect_left(changes, True, key=lambda change: bool(self._lands(change.patch)))
             yield from changes[first : first + 1]
 
-    def _to_fit_nearest(self) -> Iterator[Change]:
+    def _to_fit_nearest(self) -> Iterator[Suggestion]:
         """Cuts every request to what the roomiest nodes have left."""
         resources, nodes = self._engine.cluster.resources, self._engine.cluster.nodes
         asked = self._asked
@@ -137,14 +139,14 @@ class Adviser:
                     self._resized(resource, left[resource]) for resource in asked if left[resource] < asked[resource]
                 ]
             ):
-                yield Change(
+                yield Suggestion(
                     " and ".join(cut.text for cut in cuts), [operation for cut in cuts for operation in cut.patch]
                 )
 
-    def _relaxed(self) -> Iterator[Change]:
+    def _relaxed(self) -> Iterator[Suggestion]:
         spec, pod = self._body["spec"], self._pod
         for key, value in list(pod.spec.node_selector.items())[:_CANDIDATES]:
-            yield Change(
+            yield Suggestion(
                 f"without the nodeSelector {key}={value}",
                 [{"op": "remove", "path": f"/spec/nodeSelector/{_escaped(key)}"}],
             )
@@ -154,7 +156,7 @@ class Adviser:
             ("podAntiAffinity", "anti-affinity"),
         ):
             if "requiredDuringSchedulingIgnoredDuringExecution" in spec.get("affinity", {}).get(key, {}):
-                yield Change(
+                yield Suggestion(
                     f"without its required {what}",
                     [{"op": "remove", "path": f"/spec/affinity/{key}/requiredDuringSchedulingIgnoredDuringExecution"}],
                 )
@@ -163,9 +165,9 @@ class Adviser:
             ("schedulingGates", "its scheduling gates"),
         ):
             if key in spec:
-                yield Change(f"without {what}", [{"op": "remove", "path": f"/spec/{key}"}])
+                yield Suggestion(f"without {what}", [{"op": "remove", "path": f"/spec/{key}"}])
         if names.PLACEMENT in pod.annotations:
-            yield Change(
+            yield Suggestion(
                 "without its placement annotation",
                 [{"op": "remove", "path": f"/metadata/annotations/{_escaped(names.PLACEMENT)}"}],
             )
@@ -185,12 +187,12 @@ class Adviser:
         )
         for taints in sorted(usable, key=lambda each: (len(each), str(each)))[:_CANDIDATES]:
             value = spec.get("tolerations", []) + [msgspec.to_builtins(taint.toleration()) for taint in taints]
-            yield Change(
+            yield Suggestion(
                 f"with a toleration for {', '.join(map(str, taints))}",
                 [{"op": "add", "path": "/spec/tolerations", "value": value}],
             )
 
-    def _elsewhere(self) -> Iterator[Change]:
+    def _elsewhere(self) -> Iterator[Suggestion]:
         cluster, pod = self._engine.cluster, self._pod
         settings = self._engine.scheduler.resolver.resolve(pod)
         queues = cluster.usage.tree.admitting(pod.namespace, cluster.namespaces.get(pod.namespace, NO_LABELS))
@@ -200,7 +202,7 @@ class Adviser:
             (names.QUEUE, queues, settings.decision.queue),
         ):
             for name in [each for each in choices if each != current][: _CANDIDATES * 4]:
-                yield Change(f"with the label {key}={name}", self._labelled(key, name))
+                yield Suggestion(f"with the label {key}={name}", self._labelled(key, name))
 
     def _labelled(self, key: str, value: str) -> list[Json]:
         if self._pod.labels:

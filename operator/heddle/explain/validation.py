@@ -48,7 +48,7 @@ class Validation:
             yield from self._missing(document, ("spec", "partition"), kinds.PARTITION, policy.partition)
             yield from self._missing(document, ("spec", "queue"), kinds.QUEUE, policy.queue)
             if queue := queues.get(policy.queue or ""):
-                if tree.branches[queue.name].children:
+                if tree.nodes[queue.name].children:
                     yield _finding(
                         document,
                         ("spec", "queue"),
@@ -74,7 +74,7 @@ class Validation:
             for partition in {key for each in queues.values() for key in each.allowances}
         }
         for name, queue in queues.items():
-            document, problem = self.documents[kinds.QUEUE][name], tree.branches[name].problem
+            document, problem = self.documents[kinds.QUEUE][name], tree.nodes[name].problem
             yield from self._missing(document, ("spec", "parent"), kinds.QUEUE, queue.parent)
             if problem and problem.reason != "ParentNotFound":
                 yield _finding(document, ("spec", "parent"), problem.message)

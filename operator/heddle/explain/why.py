@@ -7,15 +7,15 @@ import numpy as np
 
 from heddle.api.policy import Policy
 from heddle.cluster.allocation import Allocation
-from heddle.cluster.constraints import satisfied
+from heddle.cluster.constraint_masks import satisfied
 from heddle.engine.admission.routing import is_routed
-from heddle.engine.device_counts import counted
+from heddle.engine.device_counts import with_device_requests
 from heddle.engine.engine import Engine
 from heddle.explain.suggestions import Adviser
 from heddle.explain.trial import foreign_task, run, trial
 from heddle.framework import reasons
 from heddle.framework.cycle import Cycle
-from heddle.framework.verdict import Verdict, funnel
+from heddle.framework.diagnosis import Diagnosis, funnel
 from heddle.model import names, quantity
 from heddle.model.pod import Pod, decode_pod
 from heddle.model.wire import Json
@@ -24,15 +24,15 @@ from heddle.policy.settings import Settings
 NEAREST = 3
 
 
-def fellows(engine: Engine, pod: Pod) -> list[Pod]:
+def gang_peers(engine: Engine, pod: Pod) -> list[Pod]:
     """The other waiting pods of its gang or batch."""
     task = engine.scheduler.backlog.tasks.get(pod.uid)
     return [each.pod for each in task.lot.tasks.values() if each is not task] if task and task.unit and task.lot else []
 
 
 def why(engine: Engine, bodies: list[Json], now: float) -> Json:
-    """`bodies` are the pod and then its `fellows`, whole."""
-    pod = counted(engine.cluster, decode_pod(msgspec.json.encode(bodies[0])))
+    """`bodies` are the pod and then its `gang_peers`, whole."""
+    pod = with_device_requests(engine.cluster, decode_pod(msgspec.json.encode(bodies[0])))
     settings = engine.scheduler.resolver.resolve(pod)
     ours = pod.spec.scheduler_name in engine.scheduler.profiles
     answer: Json = {
@@ -126,10 +126,10 @@ def _standing(engine: Engine, allocation: Allocation, settings: Settings, now: f
     node = engine.nodes.get(pod.node)
     if pod.deleting or node is None:
         return ["It is being deleted."] * bool(pod.deleting)
-    for expulsion, moment in engine.labeller.deadlines.upcoming():
-        if expulsion.pod.uid == pod.uid:
-            notes.append(f"It will be evicted in {max(moment - now, 0):.0f} s. {expulsion.message}.")
-    if allocation.spared:
+    for eviction, moment in engine.labeller.deadlines.upcoming():
+        if eviction.pod.uid == pod.uid:
+            notes.append(f"It will be evicted in {max(moment - now, 0):.0f} s. {eviction.message}.")
+    if allocation.non_evictable:
         return notes
     if any(taint.key == names.DRAIN for taint in node.taints):
         notes.append("It will be evicted when its node's turn in a drain comes.")
@@ -144,7 +144,7 @@ def _standing(engine: Engine, allocation: Allocation, settings: Settings, now: f
                 else "stays until it ends."
             )
         )
-    elif reclaims and cluster.usage.standing(allocation.decision.queue, node.partition)[:2] > (False, 1):
+    elif reclaims and cluster.usage.share_ratio(allocation.decision.queue, node.partition)[:2] > (False, 1):
         notes.append(
             "Its queue is above its guarantee, so it may be evicted when a queue within its own needs the room."
         )
@@ -164,7 +164,7 @@ def _standing(engine: Engine, allocation: Allocation, settings: Settings, now: f
 
 
 def _waiting(engine: Engine, pod: Pod, bodies: list[Json], ours: bool, now: float) -> Json:
-    unit = [counted(engine.cluster, decode_pod(msgspec.json.encode(body))) for body in bodies]
+    unit = [with_device_requests(engine.cluster, decode_pod(msgspec.json.encode(body))) for body in bodies]
     # Room is held for some waiting pods. Trying those first brings their holds about again.
     holders = (task for task in engine.scheduler.backlog.tasks.values() if task.pod.nominated or _holds_room(task.pod))
     own = {each.uid for each in unit}
@@ -178,17 +178,17 @@ def _waiting(engine: Engine, pod: Pod, bodies: list[Json], ours: bool, now: floa
         if ours:
             run(scheduler, unit, now)
             waits = scheduler.backlog.tasks.get(pod.uid)
-            verdict = waits.shown if waits else None
+            diagnosis = waits.shown if waits else None
         else:
-            verdict = found if isinstance(found, Verdict) else None
-    if verdict is None:
+            diagnosis = found if isinstance(found, Diagnosis) else None
+    if diagnosis is None:
         shown = f' Its status says: "{pod.unscheduled.message}"' if pod.unscheduled and pod.unscheduled.message else ""
         advice = (
             f'It fits now. If it still waits, check that the scheduler "{pod.spec.scheduler_name}" is running.{shown}'
         )
         return details | {"reason": "Fits", "summary": advice, "suggestions": []}
     suggestions = Adviser(engine, bodies[0], bodies[1:], rivals, now).suggestions()
-    return details | {"reason": verdict.condition, "summary": verdict.message, "suggestions": suggestions}
+    return details | {"reason": diagnosis.condition, "summary": diagnosis.message, "suggestions": suggestions}
 
 
 def _holds_room(pod: Pod) -> bool:

@@ -7,7 +7,7 @@ import msgspec
 
 from heddle.api.manifests import Document
 from heddle.engine.admission.routing import route
-from heddle.engine.device_counts import counted
+from heddle.engine.device_counts import with_device_requests
 from heddle.engine.engine import Engine
 from heddle.model.devices import ResourceClaim
 from heddle.model.pod import Pod, decode_pod
@@ -47,9 +47,13 @@ def apply_patch(body: Json, operations: list[Json]) -> Json:
 
 
 def admitted(engine: Engine, body: Json) -> Pod:
-    pod = counted(engine.cluster, decode_pod(msgspec.json.encode(body)))
+    pod = with_device_requests(engine.cluster, decode_pod(msgspec.json.encode(body)))
     patch = route(pod, "", engine.scheduler.resolver, engine.catalog)
-    return counted(engine.cluster, decode_pod(msgspec.json.encode(apply_patch(body, patch)))) if patch else pod
+    return (
+        with_device_requests(engine.cluster, decode_pod(msgspec.json.encode(apply_patch(body, patch))))
+        if patch
+        else pod
+    )
 
 
 def owner_of(document: Document, namespace: str) -> Json:

@@ -6,13 +6,13 @@ from typing import Any
 
 from heddle.cluster.arrays import Mask
 from heddle.cluster.state import Cluster
+from heddle.framework.diagnosis import Rejection
 from heddle.framework.permit import WaitingPod
 from heddle.framework.reasons import shortage
-from heddle.framework.verdict import Rejection
 from heddle.match.facts import PodFacts
 from heddle.model import names
 from heddle.model.decision import Decision
-from heddle.model.effects import Advice
+from heddle.model.effects import ExtenderResult
 from heddle.model.pod import Pod
 from heddle.model.taints import Toleration
 from heddle.policy.settings import ANYWHERE, Settings
@@ -29,8 +29,8 @@ class Cycle:
     now: float
     waiting: Mapping[str, WaitingPod]
     """The pods that Permit plugins hold, by uid."""
-    advice: Advice | None = None
-    imagined: bool = False
+    extender_result: ExtenderResult | None = None
+    dry_run: bool = False
     """Whether it is a simulation of what would fit once the pods taken out have really gone."""
     state: dict[str, Any] = field(default_factory=dict)
     """Plugins' notes, each under the plugin's name."""

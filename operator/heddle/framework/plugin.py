@@ -20,7 +20,7 @@ Rejections = Iterable[tuple[Reason, Mask]]
 class Plugin:
     name: ClassVar[str]
     """Its name in profiles: the class's, unless set."""
-    rehearses: ClassVar[bool] = False
+    reserves_in_dry_run: ClassVar[bool] = False
     """Whether its `reserve` only adds to `cycle.marks`, so that preemption may call it in a simulation."""
 
     def __init__(self, args: Json) -> None:

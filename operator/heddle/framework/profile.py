@@ -10,9 +10,9 @@ import numpy as np
 from heddle.cluster.arrays import Mask, Scores, Slots
 from heddle.framework import plugin as points
 from heddle.framework.cycle import Cycle
+from heddle.framework.diagnosis import Rejection
 from heddle.framework.permit import Wait
 from heddle.framework.reasons import Reason
-from heddle.framework.verdict import Rejection
 from heddle.model.effects import Effect
 from heddle.model.pod import Pod
 
@@ -63,16 +63,16 @@ class Profile:
     preempts: bool = False  # by priority; reclaim is the Partitions' to switch on
     opaque: bool = False  # it has a plugin from outside, which may tell any two pods apart
 
-    def rank(self, pod: Pod) -> tuple[Any, ...]:
+    def run_queue_sort(self, pod: Pod) -> tuple[Any, ...]:
         key: tuple[Any, ...] = self._first("queue_sort", self.queue_sort, pod)
         return key
 
-    def refusal(self, cycle: Cycle) -> Reason | None:
+    def run_pre_filter(self, cycle: Cycle) -> Reason | None:
         """What rules the pod out, whatever the node."""
         reason: Reason | None = self._first("pre_enqueue", self.pre_enqueue, cycle.pod)
         return reason or self._first("pre_filter", self.pre_filter, cycle)
 
-    def feasible(self, cycle: Cycle) -> Mask:
+    def run_filter(self, cycle: Cycle) -> Mask:
         """The nodes that pass every filter. The cycle keeps the rejections, to explain a failure with."""
         blocked, cycle.rejections = ~cycle.cluster.nodes.present, []
         try:
@@ -86,7 +86,7 @@ class Profile:
             raise PluginError(plugin, "filter", error) from error
         return ~blocked
 
-    def preferred(self, cycle: Cycle, feasible: Mask) -> Mask:
+    def run_demote(self, cycle: Cycle, feasible: Mask) -> Mask:
         try:
             for plugin in self.demote:
                 for _, nodes in plugin.demote(cycle):
@@ -96,7 +96,7 @@ class Profile:
             raise PluginError(plugin, "demote", error) from error
         return feasible
 
-    def scores(self, cycle: Cycle, nodes: Slots) -> Scores:
+    def run_score(self, cycle: Cycle, nodes: Slots) -> Scores:
         self._first("pre_score", self.pre_score, cycle, nodes)
         total = np.zeros(len(nodes))
         try:
@@ -108,14 +108,16 @@ class Profile:
             raise PluginError(plugin, "score", error) from error
         return total
 
-    def take(self, cycle: Cycle, node: str) -> Reason | None:
+    def run_reserve(self, cycle: Cycle, node: str) -> Reason | None:
         reason: Reason | None = self._first("reserve", self.reserve, cycle, node)
         return reason
 
-    def rehearse(self, cycle: Cycle, node: str) -> None:
-        self._first("reserve", [each for each in self.reserve if getattr(each, "rehearses", False)], cycle, node)
+    def dry_run_reserve(self, cycle: Cycle, node: str) -> None:
+        self._first(
+            "reserve", [each for each in self.reserve if getattr(each, "reserves_in_dry_run", False)], cycle, node
+        )
 
-    def give_up(self, cycle: Cycle, node: str) -> list[PluginError]:
+    def run_unreserve(self, cycle: Cycle, node: str) -> list[PluginError]:
         """Every plugin gets to undo its reservation, even if one before it raises."""
         errors = []
         for plugin in reversed(self.unreserve):
@@ -125,7 +127,7 @@ class Profile:
                 errors.append(PluginError(plugin, "unreserve", error))
         return errors
 
-    def permission(self, cycle: Cycle, node: str) -> Reason | dict[str, float]:
+    def run_permit(self, cycle: Cycle, node: str) -> Reason | dict[str, float]:
         """A reason to give the node up, or else the time-outs of the plugins that want to wait."""
         timeouts = {}
         for plugin in self.permit:
@@ -136,17 +138,17 @@ class Profile:
                 timeouts[plugin.name] = answer.timeout
         return timeouts
 
-    def remedies(self, cycle: Cycle) -> list[Effect]:
+    def run_post_filter(self, cycle: Cycle) -> list[Effect]:
         return list(self._effects("post_filter", self.post_filter, cycle))
 
-    def preparations(self, cycle: Cycle, node: str) -> Iterator[Effect]:
+    def run_pre_bind(self, cycle: Cycle, node: str) -> Iterator[Effect]:
         return self._effects("pre_bind", self.pre_bind, cycle, node)
 
-    def binding(self, cycle: Cycle, node: str) -> Effect | None:
+    def run_bind(self, cycle: Cycle, node: str) -> Effect | None:
         effect: Effect | None = self._first("bind", self.bind, cycle, node)
         return effect
 
-    def follow_ups(self, cycle: Cycle, node: str) -> Iterator[Effect]:
+    def run_post_bind(self, cycle: Cycle, node: str) -> Iterator[Effect]:
         return self._effects("post_bind", self.post_bind, cycle, node)
 
     @staticmethod

@@ -93,7 +93,7 @@ LARGER_THAN_QUEUE = Reason(
     "barred because it asks for more than the maximum of {}, which is {}", condition="ExceedsQueueMaximum"
 )
 UNCOUNTED = Reason("not ready or cordoned, and so outside its queue's share")
-SETTLING = Reason("still being labelled or tainted by Heddle", condition="NodesUpdating")
+UPDATING = Reason("still being labelled or tainted by Heddle", condition="NodesUpdating")
 UNACCOUNTED = Reason("with a pod that Heddle has failed to take in", _A_POD_LEAVING)
 TOLERATED_BRIEFLY = Reason("with a NoExecute taint that the pod tolerates only for a time")
 

@@ -36,8 +36,8 @@ class Keyring(NamedTuple):
         return base64.b64encode(self.previous + self.current.certificate + self.following.certificate).decode()
 
     def renewed(self, host: str) -> "Keyring":
-        ring = self
-        while time_left(ring.current.certificate, host) < TERM / 3:
-            term = max(time_left(ring.following.certificate, host), timedelta()) + TERM
-            ring = Keyring(ring.following, self_signed(host, term), ring.current.certificate)
-        return ring
+        fire = self
+        while time_left(fire.current.certificate, host) < TERM / 3:
+            term = max(time_left(fire.following.certificate, host), timedelta()) + TERM
+            fire = Keyring(fire.following, self_signed(host, term), fire.current.certificate)
+        return fire

@@ -126,13 +126,13 @@ class DeviceSelector:
                 "capacity": _by_domain(driver, capacity),
             }
             device = celtypes.MapType({celtypes.StringType(key): value for key, value in fields.items()})
-            verdict = self._program.evaluate({"device": device})
+            diagnosis = self._program.evaluate({"device": device})
         except Exception as error:  # the library lets many kinds through
             cause = str(error.args[0] if error.args else error).partition(" (in activation")[0][:200]
             raise SelectorError(f"the selector {self._expression} fails on a device of {driver}: {cause}") from error
-        if not isinstance(verdict, bool | celtypes.BoolType):
+        if not isinstance(diagnosis, bool | celtypes.BoolType):
             raise SelectorError(f"the selector {self._expression} gives neither true nor false")
-        return bool(verdict)
+        return bool(diagnosis)
 
 
 device_selector = lru_cache(maxsize=256)(DeviceSelector)

@@ -13,7 +13,7 @@ class Facts(Protocol):
 
 
 class Expr(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
-    def holds(self, facts: Facts) -> bool:
+    def matches(self, facts: Facts) -> bool:
         raise NotImplementedError
 
 
@@ -23,7 +23,7 @@ class Leaf(Expr, frozen=True):
     def accepts(self, value: str | None) -> bool:
         raise NotImplementedError
 
-    def holds(self, facts: Facts) -> bool:
+    def matches(self, facts: Facts) -> bool:
         return self.accepts(facts.get(self.key))
 
 
@@ -85,22 +85,22 @@ class CompareVersion(Leaf, frozen=True):
 class Not(Expr, frozen=True):
     part: Expr
 
-    def holds(self, facts: Facts) -> bool:
-        return not self.part.holds(facts)
+    def matches(self, facts: Facts) -> bool:
+        return not self.part.matches(facts)
 
 
 class And(Expr, frozen=True):
     parts: tuple[Expr, ...]
 
-    def holds(self, facts: Facts) -> bool:
-        return all(part.holds(facts) for part in self.parts)
+    def matches(self, facts: Facts) -> bool:
+        return all(part.matches(facts) for part in self.parts)
 
 
 class Or(Expr, frozen=True):
     parts: tuple[Expr, ...]
 
-    def holds(self, facts: Facts) -> bool:
-        return any(part.holds(facts) for part in self.parts)
+    def matches(self, facts: Facts) -> bool:
+        return any(part.matches(facts) for part in self.parts)
 
 
 ALWAYS = And(())

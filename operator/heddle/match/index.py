@@ -43,7 +43,7 @@ class Index(Generic[T]):
         for key, by_value in self._anchored.items():
             if (value := facts.get(key)) is not None and value in by_value:
                 candidates |= by_value[value]
-        return [item for item, expr in candidates.items() if expr.holds(facts)]
+        return [item for item, expr in candidates.items() if expr.matches(facts)]
 
     def _crowding(self, anchor: In) -> int:
         by_value = self._anchored.get(anchor.key, {})

@@ -147,7 +147,7 @@ class Results(Record, frozen=True):
     config: tuple[Json, ...] = ()
 
 
-class Allotment(Record, frozen=True):
+class AllocationResult(Record, frozen=True):
     """A claim's `status.allocation`."""
 
     devices: Results = Results()
@@ -165,7 +165,7 @@ class Consumer(Record, frozen=True):
 
 
 class _ClaimStatus(Record, frozen=True):
-    allocation: Allotment | None = None
+    allocation: AllocationResult | None = None
     reserved_for: tuple[Consumer, ...] = ()
 
 

@@ -45,7 +45,7 @@ Effect = Patch | Post | Until | ExtenderBinding
 
 
 @dataclass(slots=True)
-class Advice:
+class ExtenderResult:
     """What the extenders said about one pod."""
 
     asked: frozenset[str]
@@ -56,7 +56,7 @@ class Advice:
 
 
 @dataclass(frozen=True, slots=True)
-class Expulsion:
+class TaintEviction:
     """Delete a pod whose time under a NoExecute taint is up."""
 
     pod: Pod

@@ -224,7 +224,7 @@ class Capacity(Object, frozen=True):
     capacity: str | None = None
     maximum_volume_size: str | None = None
 
-    def holds(self, size: int) -> bool:
+    def has_room_for(self, size: int) -> bool:
         limit = self.maximum_volume_size or self.capacity
         return limit is not None and _bytes(limit) >= size
 

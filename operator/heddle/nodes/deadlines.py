@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from datetime import datetime
 
-from heddle.model.effects import Expulsion
+from heddle.model.effects import TaintEviction
 from heddle.model.pod import Pod
 from heddle.model.taints import Taint, patience
 
@@ -48,20 +48,20 @@ class Deadlines:
     def forget(self, uid: str) -> None:
         self.pending.pop(uid, None)
 
-    def pop(self, now: float, retry_after: float) -> Expulsion | None:
+    def pop(self, now: float, retry_after: float) -> TaintEviction | None:
         """The next pod whose time is up. It comes up again later, unless it is seen to be going."""
         if self.due > now:
             return None
         _, pod, taint = self.pending[uid := heapq.heappop(self._heap)[1]]
         self.pending[uid] = (now + retry_after, pod, taint)
         heapq.heappush(self._heap, (now + retry_after, uid))
-        return _expulsion(pod, taint)
+        return _eviction(pod, taint)
 
-    def upcoming(self) -> list[tuple[Expulsion, float]]:
-        return [(_expulsion(pod, taint), moment) for moment, pod, taint in self.pending.values()]
+    def upcoming(self) -> list[tuple[TaintEviction, float]]:
+        return [(_eviction(pod, taint), moment) for moment, pod, taint in self.pending.values()]
 
 
-def _expulsion(pod: Pod, taint: Taint) -> Expulsion:
+def _eviction(pod: Pod, taint: Taint) -> TaintEviction:
     seconds = patience(taint, pod.spec.tolerations)
     cause = f"tolerates for only {seconds:.0f} s" if seconds else "does not tolerate"
-    return Expulsion(pod, f"Node {pod.node} has the taint {taint}, which the pod {cause}")
+    return TaintEviction(pod, f"Node {pod.node} has the taint {taint}, which the pod {cause}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from heddle.api.marking import Marking
+from heddle.api.node_settings import NodeSettings
 from heddle.model.pod import Pod
 from heddle.model.problem import Problem, listing
 from heddle.model.taints import Taint, patience, tolerated
@@ -21,9 +21,13 @@ PodsOn = Callable[[str], Iterable[Pod]]
 
 
 def shut_out(
-    marking: Marking, taint: Taint, nodes: Iterable[str], pods_on: PodsOn, daemon_sets: Mapping[str, DaemonSet]
+    node_settings: NodeSettings,
+    taint: Taint,
+    nodes: Iterable[str],
+    pods_on: PodsOn,
+    daemon_sets: Mapping[str, DaemonSet],
 ) -> Problem | None:
-    if "*" in marking.allow_shut_out:
+    if "*" in node_settings.allow_shut_out:
         return None
     # The template counts too: it is what the user fixes, and its pods follow later.
     running = {(pod.daemon_set, pod.spec) for node in nodes for pod in pods_on(node) if not pod.deleting}
@@ -32,7 +36,7 @@ def shut_out(
         for name, spec in running
         if name is not None
         and name in daemon_sets
-        and name not in marking.allow_shut_out
+        and name not in node_settings.allow_shut_out
         and not tolerated(taint, spec.tolerations + daemon_sets[name].spec.template.spec.tolerations)
     }
     if not agents:

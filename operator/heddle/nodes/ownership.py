@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from heddle.api.marking import Marking
+from heddle.api.node_settings import NodeSettings
 from heddle.model import names
 from heddle.model.node import Node
 from heddle.model.taints import NO_EXECUTE, Taint
@@ -49,7 +49,7 @@ def foreign_labels(node: Node) -> dict[str, str]:
     return labels | {key: entry.was for key, entry in owned.items() if entry.was is not None}
 
 
-def marks_remain(before: Node, after: Node) -> bool:
+def settings_remain(before: Node, after: Node) -> bool:
     """Whether any label or taint that Heddle had on the node is still there."""
     record = read_record(before.owned)
     return any(key in after.labels and after.labels[key] == before.labels.get(key) for key in record.labels) or any(
@@ -59,7 +59,7 @@ def marks_remain(before: Node, after: Node) -> bool:
 
 class Want(NamedTuple):
     value: str
-    marking: Marking
+    node_settings: NodeSettings
 
 
 class Clash(NamedTuple):
@@ -82,7 +82,7 @@ def may_write(key: str, want: Want, present: Mapping[str, str], owned: Mapping[s
     """Whether the key is free, Heddle's already, or Heddle's to take."""
     if key not in present or key in owned or _always_ours(key):
         return True
-    return want.marking.overwrite and present[key] != want.value
+    return want.node_settings.overwrite and present[key] != want.value
 
 
 def _always_ours(key: str) -> bool:
@@ -112,11 +112,11 @@ def _merge(
             continue
         if may_write(key, want, present, owned):
             unchanged = key in owned and present.get(key) == want.value
-            merged.owned[key] = Entry(want.marking.owner, values.get(key), owned[key].hit if unchanged else None)
+            merged.owned[key] = Entry(want.node_settings.owner, values.get(key), owned[key].hit if unchanged else None)
             values[key] = want.value
         elif present[key] != want.value:
             message = f'someone else set {what} {key} to "{present[key]}"; set overwrite: true to take it over'
-            merged.clashes.append(Clash(want.marking.owner, message))
+            merged.clashes.append(Clash(want.node_settings.owner, message))
     return merged
 
 

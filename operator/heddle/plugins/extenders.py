@@ -12,23 +12,23 @@ _NAMED_OBJECTIONS = 4  # in a message
 
 class Extenders(Plugin):
     def filter(self, cycle: Cycle) -> Rejections:
-        if not (advice := cycle.advice):
+        if not (extender_result := cycle.extender_result):
             return
         nodes = cycle.cluster.nodes
         objections: dict[tuple[str, bool], list[str]] = {}
-        for name, objection in advice.objections.items():
+        for name, objection in extender_result.objections.items():
             if objection not in objections and len(objections) >= _NAMED_OBJECTIONS:
                 objection = ("for other reasons", objection[1])
             objections.setdefault(objection, []).append(name)
         for (why, resolvable), names in objections.items():
             reason = reasons.EXTENDER_OBJECTS._replace(preemptible=resolvable).of(why)
             yield reason, nodes.evaluate(one_of(NODE_NAME, names))
-        yield reasons.NOT_PUT_TO_EXTENDER, ~nodes.evaluate(one_of(NODE_NAME, advice.asked))
+        yield reasons.NOT_PUT_TO_EXTENDER, ~nodes.evaluate(one_of(NODE_NAME, extender_result.asked))
 
     def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
-        if not (cycle.advice and cycle.advice.scores):
+        if not (cycle.extender_result and cycle.extender_result.scores):
             return None
-        names, scores = cycle.cluster.nodes.names, cycle.advice.scores
+        names, scores = cycle.cluster.nodes.names, cycle.extender_result.scores
         return np.array([scores.get(names[slot], 0) for slot in nodes], np.float64)
 
     def bind(self, cycle: Cycle, node: str) -> Effect | None:

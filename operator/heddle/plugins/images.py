@@ -15,11 +15,13 @@ def _tagged(image: str) -> str:
 class ImageLocality(Plugin):
     def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
         images, table, wanted = cycle.cluster.images, cycle.cluster.nodes, cycle.pod.footprint.images
-        if not (images and (present := [name for name in map(_tagged, wanted) if images.holders(name)])):
+        if not (images and (present := [name for name in map(_tagged, wanted) if images.nodes_with(name)])):
             return None
         # An image that few nodes have counts for less, or those nodes would draw every pod.
         total = np.count_nonzero(table.present)
-        size = sum(np.floor(images.sizes(name, table.size)[nodes] * (images.holders(name) / total)) for name in present)
+        size = sum(
+            np.floor(images.sizes(name, table.size)[nodes] * (images.nodes_with(name) / total)) for name in present
+        )
         plenty = _PLENTY * len(wanted)
         scores: Scores = np.floor(
             MAX_SCORE * (np.clip(size, _NEGLIGIBLE, plenty) - _NEGLIGIBLE) / (plenty - _NEGLIGIBLE)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heddle.cluster.arrays import Amounts, Mask, Recent, Rows
+from heddle.cluster.shapes import TYPICAL, WorkloadProfile
 from heddle.cluster.state import Cluster
-from heddle.cluster.workload import TYPICAL, Typical
 from heddle.framework import Cycle, Plugin, Scores, Slots
 from heddle.framework.scores import TIE_BREAK
 from heddle.model import names
@@ -30,11 +30,11 @@ _OCTETS = np.arange(256)[:, None] >> np.arange(8) & 1  # the bits of each byte
 
 
 @dataclass(eq=False)
-class _Picture:
+class _FragmentationTable:
     """The typical shapes for one kind of GPU."""
 
     resources: tuple[str, ...]  # that GPU, CPU and memory
-    ladders: list[tuple[Amounts, Shapes]]  # by resource: the sizes in order, and who fits below each and above all
+    thresholds: list[tuple[Amounts, Shapes]]  # by resource: the sizes in order, and who fits below each and above all
     allowed: Shapes  # on each node
     weights: Scores  # for each byte of a set, by its value
 
@@ -51,10 +51,10 @@ def _gpu_nodes(cluster: Cluster) -> Mask:
     return cluster.nodes.cached(_gpu_nodes, build)
 
 
-def _pictures(cluster: Cluster, typical: Typical, home: Mask) -> list[_Picture]:
-    pictures = []
-    for gpu in dict.fromkeys(shape.gpu for shape, _ in typical.counts):
-        shapes = [(shape, count) for shape, count in typical.counts if shape.gpu == gpu]
+def _tables(cluster: Cluster, profile: WorkloadProfile, home: Mask) -> list[_FragmentationTable]:
+    tables = []
+    for gpu in dict.fromkeys(shape.gpu for shape, _ in profile.counts):
+        shapes = [(shape, count) for shape, count in profile.counts if shape.gpu == gpu]
         kinds = list(dict.fromkeys(shape.nodes for shape, _ in shapes))
         masks = np.array([cluster.nodes.mask(kind) for kind in kinds])
         kind_of = [kinds.index(shape.nodes) for shape, _ in shapes]
@@ -65,34 +65,34 @@ def _pictures(cluster: Cluster, typical: Typical, home: Mask) -> list[_Picture]:
             / np.maximum(supply[kind_of], 1)
             * (supply[kind_of] > 0)
         )
-        bits, ladders = _BITS[: len(shapes)], []
+        bits, thresholds = _BITS[: len(shapes)], []
         for sizes in np.array([(shape.gpus, shape.cpu, shape.memory) for shape, _ in shapes]).T:
             steps = np.unique(sizes)
-            ladders.append((steps, (sizes <= np.append(-1, steps)[:, None]) @ bits))
+            thresholds.append((steps, (sizes <= np.append(-1, steps)[:, None]) @ bits))
         allowed = (np.arange(len(kinds))[:, None] == kind_of) @ bits @ masks
         by_byte = np.pad(weights / (weights.sum() or 1), (0, -len(shapes) % 8)).reshape(-1, 8) @ _OCTETS.T
-        pictures.append(_Picture((gpu, "cpu", "memory"), ladders, allowed, by_byte))
-    return pictures
+        tables.append(_FragmentationTable((gpu, "cpu", "memory"), thresholds, allowed, by_byte))
+    return tables
 
 
-def _stranded(cluster: Cluster, picture: _Picture, requests: Requests, rows: Rows) -> Scores:
+def _stranded(cluster: Cluster, table: _FragmentationTable, requests: Requests, rows: Rows) -> Scores:
     """With these requests added to each node."""
-    free = [cluster.resources.free(resource)[rows] - requests.get(resource) for resource in picture.resources]
-    runs = picture.allowed[rows]
-    for (steps, fitting), amounts in zip(picture.ladders, free, strict=True):
+    free = [cluster.resources.free(resource)[rows] - requests.get(resource) for resource in table.resources]
+    runs = table.allowed[rows]
+    for (steps, fitting), amounts in zip(table.thresholds, free, strict=True):
         runs = runs & fitting.take(steps.searchsorted(amounts, "right"))
     octets = runs.astype("<u8", copy=False).view(np.uint8)
-    usable = reduce(np.add, (weights.take(octets[number::8]) for number, weights in enumerate(picture.weights)))
+    usable = reduce(np.add, (weights.take(octets[number::8]) for number, weights in enumerate(table.weights)))
     stranded: Scores = np.maximum(free[0], 0) * (1 - usable)
     return stranded
 
 
-def _harm(cluster: Cluster, picture: _Picture, requests: Requests, rows: Rows) -> Scores:
+def _fragmentation_delta(cluster: Cluster, table: _FragmentationTable, requests: Requests, rows: Rows) -> Scores:
     def as_it_is(rows: Rows) -> Scores:
-        idle = cluster.resources.free(picture.resources[0])[rows]
-        return _stranded(cluster, picture, _NOTHING, rows) - _FULLER_FIRST * np.maximum(idle, 0)
+        idle = cluster.resources.free(table.resources[0])[rows]
+        return _stranded(cluster, table, _NOTHING, rows) - _FULLER_FIRST * np.maximum(idle, 0)
 
-    return _stranded(cluster, picture, requests, rows) - cluster.resources.derive(picture, as_it_is)[rows]
+    return _stranded(cluster, table, requests, rows) - cluster.resources.derive(table, as_it_is)[rows]
 
 
 class GpuPacking(Plugin):
@@ -108,22 +108,22 @@ class GpuPacking(Plugin):
             return np.where(with_gpus, 0, _OFF_GPU_NODES) if with_gpus.any() else None
         # A borrower must spare the shapes of the partition that it is in.
         partition = node.partition if (node := cluster.nodes.records[int(nodes[0])]) else names.DEFAULT
-        typical = cluster.workload.typical(partition)
-        pictures = cluster.nodes.cached(typical, lambda: _pictures(cluster, typical, cluster.nodes.members(partition)))
-        if not pictures:
+        profile = cluster.shapes.profile(partition)
+        tables = cluster.nodes.cached(profile, lambda: _tables(cluster, profile, cluster.nodes.members(partition)))
+        if not tables:
             return None
-        known = cluster.nodes.cached((typical, Recent), lambda: Recent[Hashable, Scores](1024))
+        known = cluster.nodes.cached((profile, Recent), lambda: Recent[Hashable, Scores](1024))
 
         def compute(rows: Rows) -> Scores:
-            harm = reduce(np.add, (_harm(cluster, picture, requests, rows) for picture in pictures)).round(9)
+            delta = reduce(np.add, (_fragmentation_delta(cluster, table, requests, rows) for table in tables)).round(9)
             # Any falling curve between 0 and 1 keeps the order, and this one needs no look at the other nodes.
-            scores: Scores = _RANGE / 2 * (1 - harm / (8 + np.abs(harm)))
+            scores: Scores = _RANGE / 2 * (1 - delta / (8 + np.abs(delta)))
             return scores
 
         def recall(rows: Rows) -> Scores:
             """Mostly one node has changed, and to a state that others have been in."""
             if isinstance(rows, slice) or len(rows) > 1:
                 return compute(rows)
-            return known.fetch((requests, *(each.state(cluster, rows[0]) for each in pictures)), lambda: compute(rows))
+            return known.fetch((requests, *(each.state(cluster, rows[0]) for each in tables)), lambda: compute(rows))
 
-        return cluster.resources.derive((typical, cluster.nodes.version, requests), recall).take(nodes)
+        return cluster.resources.derive((profile, cluster.nodes.version, requests), recall).take(nodes)

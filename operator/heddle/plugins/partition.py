@@ -19,7 +19,7 @@ class Partition(Plugin):
         if cycle.settings.profile not in cluster.config.profile_names:
             return reasons.NO_PROFILE.of(cycle.settings.profile)
         if partition := cluster.catalog.partitions.valid.get(name):
-            admitted = not cycle.decision.queue or partition.admits.holds(cycle.facts)
+            admitted = not cycle.decision.queue or partition.admits.matches(cycle.facts)
             return None if admitted else reasons.PARTITION_FORBIDDEN.of(name, cycle.pod.namespace)
         if declared := cluster.catalog.partitions.declared.get(name):
             return reasons.INVALID.of(f'Partition "{name}"', declared.fault)
@@ -55,6 +55,6 @@ class SettledNodes(Plugin):
             and (draining := nodes.cached(_draining, lambda: nodes.column(_draining).map(bool))).any()
         ):
             yield reasons.DRAINING, draining
-        if cycle.cluster.counts.holders(UNACCOUNTED):
+        if cycle.cluster.counts.slots_with(UNACCOUNTED):
             yield reasons.UNACCOUNTED, cycle.cluster.counts.marked(UNACCOUNTED) > 0
-        yield reasons.SETTLING, nodes.settling
+        yield reasons.UPDATING, nodes.updating

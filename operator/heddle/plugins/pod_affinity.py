@@ -63,7 +63,7 @@ class InterPodAffinity(Plugin):
         tally = cycle.cluster.counts.matching(all_of(wanted, Not(Has(HELD))))
         columns = [cycle.cluster.nodes.label(term.key) for term in terms]
         near = [column.fold(tally) > 0 for column in columns]
-        if not any(mask.any() for mask in near) and wanted.holds(cycle.facts):
+        if not any(mask.any() for mask in near) and wanted.matches(cycle.facts):
             near = [column.codes > 0 for column in columns]
         far: Mask = ~np.logical_and.reduce(near)
         return far

@@ -2,7 +2,7 @@
 
 from heddle.framework import Cycle, Plugin, Reason, Rejections, reasons
 from heddle.framework.quota import over_quota
-from heddle.queues.tree import Branch
+from heddle.queues.tree import QueueNode
 
 
 class Queue(Plugin):
@@ -13,18 +13,18 @@ class Queue(Plugin):
         if (declared := cluster.catalog.queues.declared.get(name)) and declared.fault:
             return reasons.INVALID.of(f'Queue "{name}"', declared.fault)
         tree = cluster.usage.tree
-        branch = tree.branches.get(name)
-        if branch is None:
+        queue_node = tree.nodes.get(name)
+        if queue_node is None:
             return reasons.NO_QUEUE.of(name)
-        if branch.problem:
-            return reasons.INVALID.of(f'Queue "{name}"', branch.problem.message)
+        if queue_node.problem:
+            return reasons.INVALID.of(f'Queue "{name}"', queue_node.problem.message)
         if name not in tree.admitting(namespace, cluster.namespaces[namespace]):
             return reasons.QUEUE_FORBIDDEN.of(name, f'does not admit namespace "{namespace}"')
-        if branch.children:
+        if queue_node.children:
             return reasons.QUEUE_FORBIDDEN.of(name, "has queues below it, and pods run only in those")
         if name not in cluster.usage.shares(cycle.settings.partition):
             return reasons.QUEUE_FORBIDDEN.of(name, f'has no access to partition "{cycle.settings.partition}"')
-        return self._new_app_refused(cycle, branch)
+        return self._new_app_refused(cycle, queue_node)
 
     def filter(self, cycle: Cycle) -> Rejections:
         if not (name := cycle.decision.queue):
@@ -37,15 +37,15 @@ class Queue(Plugin):
             yield reasons.UNCOUNTED, ~healthy
 
     @staticmethod
-    def _new_app_refused(cycle: Cycle, leaf: Branch) -> Reason | None:
+    def _new_app_refused(cycle: Cycle, leaf: QueueNode) -> Reason | None:
         usage = cycle.cluster.usage
-        for branch in leaf.path:
-            most = branch.queue.max_running_apps
-            full = most is not None and usage.running_apps[branch.name] >= most
-            if (full or branch.queue.stopped) and (leaf.name, cycle.facts.app) not in usage.apps:
+        for queue_node in leaf.path:
+            most = queue_node.queue.max_running_apps
+            full = most is not None and usage.running_apps[queue_node.name] >= most
+            if (full or queue_node.queue.stopped) and (leaf.name, cycle.facts.app) not in usage.apps:
                 return (
-                    reasons.QUEUE_STOPPED.of(branch.name)
-                    if branch.queue.stopped
-                    else reasons.TOO_MANY_APPS.of(branch.name, most)
+                    reasons.QUEUE_STOPPED.of(queue_node.name)
+                    if queue_node.queue.stopped
+                    else reasons.TOO_MANY_APPS.of(queue_node.name, most)
                 )
         return None

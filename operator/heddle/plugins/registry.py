@@ -6,8 +6,7 @@ from heddle.framework import Plugin
 from heddle.model.wire import Json
 from heddle.plugins.balanced import NodeResourcesBalancedAllocation
 from heddle.plugins.binder import DefaultBinder
-from heddle.plugins.constraints import Placement, PlacementPreference
-from heddle.plugins.devices.claims import DynamicResources
+from heddle.plugins.devices.resource_claims import DynamicResources
 from heddle.plugins.extenders import Extenders
 from heddle.plugins.fit import NodeResourcesFit
 from heddle.plugins.gates import SchedulingGates
@@ -15,6 +14,7 @@ from heddle.plugins.images import ImageLocality
 from heddle.plugins.node_affinity import NodeAffinity
 from heddle.plugins.packing import GpuPacking
 from heddle.plugins.partition import Partition, SettledNodes
+from heddle.plugins.placement import Placement, PlacementPreference
 from heddle.plugins.pod_affinity import InterPodAffinity
 from heddle.plugins.ports import NodePorts
 from heddle.plugins.priority import PrioritySort

@@ -91,7 +91,7 @@ class PodTopologySpread(Plugin):
             totals = column.totals(cluster.counts.matching(spread.counted) * eligible)
             in_domains = totals[domains]
             lowest = in_domains.min() if len(in_domains) >= spread.given.min_domains else 0
-            too_full = totals + spread.selects.holds(cycle.pod.labels) - lowest > spread.given.max_skew
+            too_full = totals + spread.selects.matches(cycle.pod.labels) - lowest > spread.given.max_skew
             yield reasons.SKEWED, too_full.take(column.codes) & keyed
 
     def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:

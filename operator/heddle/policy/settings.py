@@ -91,8 +91,8 @@ class Resolver:
         queue = self._queue(pod, choose(pod.labels.get(names.QUEUE) or None, policies, lambda policy: policy.queue))
         partition = choose(pod.labels.get(names.PARTITION) or None, policies, lambda policy: policy.partition)
         if partition is None:
-            branch = self._tree.branches.get(queue)
-            partition = (branch and branch.default_partition) or names.DEFAULT if queue else ANYWHERE
+            queue_node = self._tree.nodes.get(queue)
+            partition = (queue_node and queue_node.default_partition) or names.DEFAULT if queue else ANYWHERE
         declared = self._catalog.partitions.valid.get(partition) if partition != names.DEFAULT else None
         decision, gang = _decide(pod, policies, partition, queue)
         own_placement = pod.annotations.get(names.PLACEMENT, "").strip() or None
@@ -102,7 +102,7 @@ class Resolver:
             partition=partition,
             lenders=self._lenders(pod, policies) if self._shared and partition == names.DEFAULT else frozenset(),
             profile=self._profile(pod, policies),
-            granted=_granted(pod.spec.tolerations, policies, declared.marking.taints if declared else ()),
+            granted=_granted(pod.spec.tolerations, policies, declared.node_settings.taints if declared else ()),
             constraints=constraints.gather(policies, own_placement, decision.tags, decision.app_tags),
             gang=gang,
             batched=choose(None, policies, lambda policy: policy.handler) == "Processor",
@@ -134,7 +134,7 @@ class Resolver:
         if pod.driver if allowed is None else not allowed:
             return frozenset()
         facts = PodFacts(pod, self._namespaces, UNDECIDED)
-        return frozenset(partition.name for partition in self._shared if partition.admits.holds(facts))
+        return frozenset(partition.name for partition in self._shared if partition.admits.matches(facts))
 
     def _matching(self, index: Index[Policy], pod: Pod) -> tuple[Policy, ...]:
         if not index or self.exempt(pod):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from heddle.api.queue import Allowance, Part
 from heddle.model import names
-from heddle.queues.tree import Branch, Tree
+from heddle.queues.tree import QueueNode, Tree
 
 Figures = Mapping[str, float]  # by resource
 # Shares are fractions of integers, and must not lose a GPU to rounding.
@@ -29,13 +29,13 @@ def divide(tree: Tree, partition: str, capacity: Figures) -> dict[str, Share]:
     """By queue. One that is left out has no access to the partition."""
     shares: dict[str, Share] = {}
 
-    def among(siblings: list[Branch], whole: Share) -> None:
+    def among(siblings: list[QueueNode], whole: Share) -> None:
         allowances = {
-            branch: branch.queue.allowances.get(partition, Allowance())
-            for branch in siblings
-            if partition == names.DEFAULT or partition in branch.queue.allowances
+            queue_node: queue_node.queue.allowances.get(partition, Allowance())
+            for queue_node in siblings
+            if partition == names.DEFAULT or partition in queue_node.queue.allowances
         }
-        asked = {branch: _of(each.capacity, whole.guarantee) for branch, each in allowances.items()}
+        asked = {queue_node: _of(each.capacity, whole.guarantee) for queue_node, each in allowances.items()}
         fraction = sum(each.capacity for each in allowances.values() if isinstance(each.capacity, float))
         totals: dict[str, float] = {}
         for figures in asked.values():
@@ -49,7 +49,7 @@ def divide(tree: Tree, partition: str, capacity: Figures) -> dict[str, Share]:
         }
         scaled = bool(factors) or exceeds(fraction, 1)
 
-        default = tree.branches[names.DEFAULT]
+        default = tree.nodes[names.DEFAULT]
         if siblings is tree.top and partition not in default.queue.allowances:
             left = {resource: figure - totals.get(resource, 0) for resource, figure in capacity.items()}
             nothing_left = not exceeds(1, fraction) or any(
@@ -61,8 +61,8 @@ def divide(tree: Tree, partition: str, capacity: Figures) -> dict[str, Share]:
                     resource: max(figure, 0) if exceeds(1, fraction) else 0 for resource, figure in left.items()
                 }
 
-        for branch, allowance in allowances.items():
-            guarantee = {resource: figure * factors.get(resource, 1) for resource, figure in asked[branch].items()}
+        for queue_node, allowance in allowances.items():
+            guarantee = {resource: figure * factors.get(resource, 1) for resource, figure in asked[queue_node].items()}
             own = {} if allowance.maximum == 1 else _of(allowance.maximum, whole.maximum)
             limits = {
                 **whole.limits,
@@ -71,9 +71,9 @@ def divide(tree: Tree, partition: str, capacity: Figures) -> dict[str, Share]:
             maximum = {
                 resource: min(figure, limits.get(resource, figure)) for resource, figure in whole.maximum.items()
             }
-            shares[branch.name] = Share(guarantee, maximum, limits, scaled, whole.sound and not scaled)
-            if branch.children:
-                among(branch.children, shares[branch.name])
+            shares[queue_node.name] = Share(guarantee, maximum, limits, scaled, whole.sound and not scaled)
+            if queue_node.children:
+                among(queue_node.children, shares[queue_node.name])
 
     among(tree.top, Share(capacity, capacity, {}))
     return shares

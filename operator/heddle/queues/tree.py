@@ -13,10 +13,10 @@ from heddle.model.wire import Labels
 
 
 @dataclass(eq=False)
-class Branch:
+class QueueNode:
     queue: Queue
-    path: tuple["Branch", ...] = ()  # from the top down to itself
-    children: list["Branch"] = field(default_factory=list)
+    path: tuple["QueueNode", ...] = ()  # from the top down to itself
+    children: list["QueueNode"] = field(default_factory=list)
     problem: Problem | None = None  # it is not attached to the tree, so its pods wait
     admits: Expr = NEVER
     default_partition: str | None = None
@@ -29,43 +29,46 @@ class Branch:
 class Tree:
     def __init__(self, queues: Mapping[str, Queue]) -> None:
         self.default_declared = names.DEFAULT in queues
-        self.branches = {name: Branch(queue) for name, queue in {names.DEFAULT: Queue(names.DEFAULT), **queues}.items()}
-        self.top: list[Branch] = []
-        for branch in self.branches.values():
-            self._attach(branch)
-        self._admitting = Index[Branch]()
-        for branch in sorted(self.branches.values(), key=lambda branch: len(branch.path)):
-            queue, parent = branch.queue, branch.path[-2] if len(branch.path) > 1 else None
-            branch.admits = queue.admits or (parent.admits if parent else NEVER)
+        self.nodes = {name: QueueNode(queue) for name, queue in {names.DEFAULT: Queue(names.DEFAULT), **queues}.items()}
+        self.top: list[QueueNode] = []
+        for queue_node in self.nodes.values():
+            self._attach(queue_node)
+        self._admitting = Index[QueueNode]()
+        for queue_node in sorted(self.nodes.values(), key=lambda queue_node: len(queue_node.path)):
+            queue, parent = queue_node.queue, queue_node.path[-2] if len(queue_node.path) > 1 else None
+            queue_node.admits = queue.admits or (parent.admits if parent else NEVER)
             inherited = parent.default_partition if parent and parent.default_partition in queue.allowances else None
-            branch.default_partition = queue.default_partition or inherited
-            self._admitting.add(branch, branch.admits)
+            queue_node.default_partition = queue.default_partition or inherited
+            self._admitting.add(queue_node, queue_node.admits)
         self._serving: dict[str, tuple[Labels, dict[str, None]]] = {}
 
     def admitting(self, namespace: str, labels: Labels) -> Collection[str]:
         """The queues that admit a namespace: those that take pods first, and then by name."""
         if namespace not in self._serving or self._serving[namespace][0] is not labels:
             found = self._admitting.matching(namespace_facts(namespace, labels))
-            ordered = sorted(found, key=lambda branch: (bool(branch.children), branch.name))
-            self._serving[namespace] = (labels, dict.fromkeys([branch.name for branch in ordered] or [names.DEFAULT]))
+            ordered = sorted(found, key=lambda queue_node: (bool(queue_node.children), queue_node.name))
+            self._serving[namespace] = (
+                labels,
+                dict.fromkeys([queue_node.name for queue_node in ordered] or [names.DEFAULT]),
+            )
         return self._serving[namespace][1]
 
-    def path(self, name: str) -> tuple[Branch, ...]:
-        return self.branches[name].path if name in self.branches else ()
+    def path(self, name: str) -> tuple[QueueNode, ...]:
+        return self.nodes[name].path if name in self.nodes else ()
 
-    def _attach(self, branch: Branch) -> None:
-        line = [branch]
-        while (parent := line[-1].queue.parent) and not branch.problem:
-            if parent not in self.branches:
-                branch.problem = Problem("ParentNotFound", f'Queue "{parent}", which is above it, does not exist.')
-            elif self.branches[parent] in line:
-                branch.problem = Problem(
+    def _attach(self, queue_node: QueueNode) -> None:
+        line = [queue_node]
+        while (parent := line[-1].queue.parent) and not queue_node.problem:
+            if parent not in self.nodes:
+                queue_node.problem = Problem("ParentNotFound", f'Queue "{parent}", which is above it, does not exist.')
+            elif self.nodes[parent] in line:
+                queue_node.problem = Problem(
                     "ParentCycle", f"Its parents form a cycle: {' > '.join(each.name for each in line)} > {parent}."
                 )
             elif len(line) == MAX_DEPTH:
-                branch.problem = Problem("TooDeep", f"Queues may be at most {MAX_DEPTH} levels deep.")
+                queue_node.problem = Problem("TooDeep", f"Queues may be at most {MAX_DEPTH} levels deep.")
             else:
-                line.append(self.branches[parent])
-        branch.path = (branch,) if branch.problem else tuple(reversed(line))
-        if not branch.problem:
-            (line[1].children if len(line) > 1 else self.top).append(branch)
+                line.append(self.nodes[parent])
+        queue_node.path = (queue_node,) if queue_node.problem else tuple(reversed(line))
+        if not queue_node.problem:
+            (line[1].children if len(line) > 1 else self.top).append(queue_node)

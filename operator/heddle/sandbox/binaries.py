@@ -45,12 +45,16 @@ def fetch(name: str, packages: tuple[str, ...]) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "complete").exists():
             print(f"Fetching {', '.join(packages)} from conda-forge into {prefix} (once)", file=sys.stderr)
-            advice = f"Put {', '.join(PROGRAMS)} in a folder, and name it with --binaries or {FOLDER_VARIABLE}."
+            extender_result = (
+                f"Put {', '.join(PROGRAMS)} in a folder, and name it with --binaries or {FOLDER_VARIABLE}."
+            )
             try:
                 asyncio.run(install())
             except SolverError as error:
-                raise SandboxError(f"conda-forge has no build for {rattler.Platform.current()}. {advice}") from error
+                raise SandboxError(
+                    f"conda-forge has no build for {rattler.Platform.current()}. {extender_result}"
+                ) from error
             except Exception as error:  # rattler's errors share no base
-                raise SandboxError(f"the download failed: {error}. {advice}") from error
+                raise SandboxError(f"the download failed: {error}. {extender_result}") from error
             (prefix / "complete").touch()
     return prefix / "bin"

@@ -84,7 +84,7 @@ class Kubelet:
         for resource, amount in pod.requests.amounts:
             if amount > free[resource]:
                 return f"OutOf{resource}"
-        if not required_nodes(pod.spec).holds(node):
+        if not required_nodes(pod.spec).matches(node):
             return "NodeAffinity"
         if any(
             port.clashes(taken)

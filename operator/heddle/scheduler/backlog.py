@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 from heddle.cluster.state import Cluster
+from heddle.framework.diagnosis import Diagnosis
 from heddle.framework.reasons import Change
-from heddle.framework.verdict import Verdict
 from heddle.scheduler.lots import Kin, Lot, Task, kins_of
 from heddle.scheduler.turns import Turns
 
@@ -51,7 +51,7 @@ class Backlog:
         lot = self._lots.get(key) or self._lots.setdefault(key, Lot(key))
         self.tasks[task.pod.uid] = task
         lot.add(task, next(self._serial))
-        if lot.verdict:
+        if lot.diagnosis:
             self.unreported[lot] = None
         if task.unit:
             lot.grown = True
@@ -88,21 +88,21 @@ class Backlog:
         self._wake_due(now)
         return self._turns.take()
 
-    def park(self, lot: Lot, verdict: Verdict, now: float) -> None:
+    def park(self, lot: Lot, diagnosis: Diagnosis, now: float) -> None:
         self._rouse(lot)
-        if verdict != lot.verdict or lot.first.unit:
+        if diagnosis != lot.diagnosis or lot.first.unit:
             self.unreported[lot] = None
-        lot.verdict = verdict
-        kins = kins_of(lot, verdict) if len(self._lots) >= KINS_FROM else []
+        lot.diagnosis = diagnosis
+        kins = kins_of(lot, diagnosis) if len(self._lots) >= KINS_FROM else []
         self._move(lot, self._kins.setdefault(kins[-1].key, kins[-1]) if kins else None)
         if not kins:
-            self._put_to_sleep(lot, verdict, now)
+            self._put_to_sleep(lot, diagnosis, now)
             return
         lot.refresh_at = now + REFRESH_AFTER
         self.wake(lot)
         for kin in (self._kins.get(each.key) for each in kins):
-            if kin and not (kin.parked and kin.verdict and kin.verdict.retry_after <= verdict.retry_after):
-                self._put_to_sleep(kin, verdict, now)
+            if kin and not (kin.parked and kin.diagnosis and kin.diagnosis.retry_after <= diagnosis.retry_after):
+                self._put_to_sleep(kin, diagnosis, now)
 
     def defer(self, sleeper: Lot | Kin, until: float) -> None:
         if len(self._timers) > 4 * len(self._lots) + 64:
@@ -150,18 +150,18 @@ class Backlog:
                     self._move(sleeper, None)
                 self.wake(sleeper)
 
-    def _put_to_sleep(self, sleeper: Lot | Kin, verdict: Verdict, now: float) -> None:
-        sleeper.verdict, sleeper.parked, sleeper.ticket = verdict, True, next(self._serial)
-        for change in verdict.wakes:
+    def _put_to_sleep(self, sleeper: Lot | Kin, diagnosis: Diagnosis, now: float) -> None:
+        sleeper.diagnosis, sleeper.parked, sleeper.ticket = diagnosis, True, next(self._serial)
+        for change in diagnosis.wakes:
             self._sleepers[change][sleeper] = None
-        self.defer(sleeper, now + verdict.retry_after)
+        self.defer(sleeper, now + diagnosis.retry_after)
         if isinstance(sleeper, Kin):
             self._turns.review(sleeper)
 
     def _rouse(self, sleeper: Lot | Kin) -> None:
         """Take it out of every heap and list."""
-        if sleeper.parked and sleeper.verdict:
-            for change in sleeper.verdict.wakes:
+        if sleeper.parked and sleeper.diagnosis:
+            for change in sleeper.diagnosis.wakes:
                 del self._sleepers[change][sleeper]
         sleeper.parked, sleeper.ticket = False, next(self._serial)
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from heddle.cluster.allocation import Allocation
 from heddle.cluster.arrays import Mask
 from heddle.framework import reasons
-from heddle.framework.verdict import Verdict, refusal
+from heddle.framework.diagnosis import Diagnosis, unschedulable
 from heddle.scheduler.lots import Lot, Task
 from heddle.scheduler.placement import Outcome, Placement, Placer
 from heddle.scheduler.preemption import Preemption
@@ -26,25 +26,25 @@ def place_batch(
     for region in regions:
         if left := [task for task in tasks if task.pod.uid not in placer.reserved]:
             placements += Search(placer, left, now).run(region)
-    hopeless: dict[Hashable, Verdict] = {}
-    verdicts = set()
+    hopeless: dict[Hashable, Diagnosis] = {}
+    diagnoses = set()
     for task in sorted(tasks, key=lambda task: task not in lifted):
         if task.pod.uid in placer.reserved:
             continue
         kind = (task.shape, task.pod.volumes, task.pod.claims)
         if kind in hopeless:
-            task.verdict = hopeless[kind]
+            task.diagnosis = hopeless[kind]
         else:
             found = placer.feasible(task, placer.begin(task, now))
-            if isinstance(found, Verdict) or not (found & regions[-1]).any():
-                verdict = found if isinstance(found, Verdict) else refusal(reasons.OUTSIDE_DOMAIN)
-                task.verdict = preemption.seek(lot, [task], regions, verdict, lifted, now)
+            if isinstance(found, Diagnosis) or not (found & regions[-1]).any():
+                diagnosis = found if isinstance(found, Diagnosis) else unschedulable(reasons.OUTSIDE_DOMAIN)
+                task.diagnosis = preemption.seek(lot, [task], regions, diagnosis, lifted, now)
             else:
-                task.verdict = refusal(reasons.BREAKS_BATCH)
+                task.diagnosis = unschedulable(reasons.BREAKS_BATCH)
         if task.pod.uid not in placer.cluster.allocations:
-            hopeless[kind] = task.verdict
-        verdicts.add(task.verdict)
-    if not verdicts:
+            hopeless[kind] = task.diagnosis
+        diagnoses.add(task.diagnosis)
+    if not diagnoses:
         return Outcome(placements, None)
-    soonest = min(verdicts, key=lambda verdict: (verdict.retry_after, verdict.message))
-    return Outcome(placements, soonest._replace(wakes=frozenset().union(*(verdict.wakes for verdict in verdicts))))
+    soonest = min(diagnoses, key=lambda diagnosis: (diagnosis.retry_after, diagnosis.message))
+    return Outcome(placements, soonest._replace(wakes=frozenset().union(*(diagnosis.wakes for diagnosis in diagnoses))))

@@ -54,7 +54,7 @@ class Claimant:
                 if slot is None:
                     return None
                 claim.places[task] = slot
-                task.profile.rehearse(cycle := self._placer.imagine(task, self._now), cluster.nodes.names[slot])
+                task.profile.dry_run_reserve(cycle := self._placer.imagine(task, self._now), cluster.nodes.names[slot])
                 cluster.allocate(task.pod, task.settings.decision, slot, State.ASSUMED, cycle.marks)
         return claim
 
@@ -62,7 +62,7 @@ class Claimant:
         """For a pod by itself: the victims on each of the best nodes, for extenders to choose from."""
         (task,), (rights,) = self._tasks, self.rights.values()
         cycle = self._placer.imagine(task, self._now)
-        if not rights.any or task.profile.refusal(cycle) or task.profile.feasible(cycle).any():
+        if not rights.any or task.profile.run_pre_filter(cycle) or task.profile.run_filter(cycle).any():
             return {}
         rights.survey()
         hunt = Hunt(self._placer, rights, self._now)
@@ -71,14 +71,14 @@ class Claimant:
 
     def _make_room(self, task: Task, hunt: Hunt, region: Mask, claim: Claim) -> int | None:
         cycle = self._placer.imagine(task, self._now)
-        if task.profile.refusal(cycle):
+        if task.profile.run_pre_filter(cycle):
             return None
-        feasible = task.profile.feasible(cycle) & region & cycle.home
+        feasible = task.profile.run_filter(cycle) & region & cycle.home
         if feasible.any():
             # A pod by itself gets here only when an extender turned these nodes down.
             return (
                 None
-                if task.advice and len(self._tasks) == 1 and not task.pod.nominated
+                if task.extender_result and len(self._tasks) == 1 and not task.pod.nominated
                 else self._placer.best(task, cycle, feasible)
             )
         for plan in self._plans(task, hunt, cycle, region, claim):
@@ -86,7 +86,7 @@ class Claimant:
                 taken = {each for victim in plan.victims for each in victim.pods}
                 for each in taken:
                     self._cluster.remove(each)
-                if task.profile.feasible(self._placer.imagine(task, self._now))[plan.slot]:
+                if task.profile.run_filter(self._placer.imagine(task, self._now))[plan.slot]:
                     trial.commit()
                     claim.victims += plan.victims
                     running = (each.pod for each in taken if each.state is State.BOUND)
@@ -96,11 +96,13 @@ class Claimant:
 
     def _plans(self, task: Task, hunt: Hunt, cycle: Cycle, region: Mask, claim: Claim) -> list[Plan]:
         spent = claim.spent
-        if not task.advice or task.advice.victims is None or len(self._tasks) > 1:
+        if not task.extender_result or task.extender_result.victims is None or len(self._tasks) > 1:
             return hunt.plans(task, cycle, region, COMPARED if len(self._tasks) == 1 else COMPARED_IN_A_UNIT, spent)
         slots = self._cluster.nodes.slots
         approved = [
-            (slots[node], uids) for node, uids in task.advice.victims.items() if node in slots and region[slots[node]]
+            (slots[node], uids)
+            for node, uids in task.extender_result.victims.items()
+            if node in slots and region[slots[node]]
         ]
         plans = (hunt.plan(task, cycle.demand, slot, True, spent, only=uids) for slot, uids in approved)
         return sorted(filter(None, plans), key=lambda plan: plan.cost)

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.arrays import Mask
 from heddle.framework import reasons
+from heddle.framework.diagnosis import Diagnosis, unschedulable
 from heddle.framework.reasons import UNSCHEDULABLE, Change, Reason
-from heddle.framework.verdict import Verdict, refusal
 from heddle.scheduler import gang_limits
 from heddle.scheduler.batch import place_batch
 from heddle.scheduler.blockage import Blockage
@@ -48,14 +48,14 @@ class GangAttempt:
         self._gang = first.settings.gang
         self._members = self._cluster.gang(first.pod.namespace, self._gang.name)
         for task in lot.tasks.values():
-            task.verdict = refusal(reasons.GATED) if task.pod.spec.scheduling_gates else None
-        self._tasks = sorted((task for task in lot.tasks.values() if not task.verdict), key=lambda task: task.rank)
+            task.diagnosis = unschedulable(reasons.GATED) if task.pod.spec.scheduling_gates else None
+        self._tasks = sorted((task for task in lot.tasks.values() if not task.diagnosis), key=lambda task: task.rank)
 
     def run(self) -> Outcome:
         outcome = self._decide() if self._tasks else Outcome([], None)
-        if outcome.verdict is None and len(outcome.placements) < len(self._lot.tasks):
+        if outcome.diagnosis is None and len(outcome.placements) < len(self._lot.tasks):
             left = reasons.GANG_BINDING if outcome.placements else reasons.GATED
-            return outcome._replace(verdict=refusal(left.of(self._gang.name)))
+            return outcome._replace(diagnosis=unschedulable(left.of(self._gang.name)))
         return outcome
 
     def _decide(self) -> Outcome:
@@ -127,33 +127,33 @@ class GangAttempt:
             [everywhere] if self._home is None else [self._home] if self._needs.within else [self._home, everywhere]
         )
         outcome = place_batch(self._placer, self._preemption, self._lot, tasks, regions, self._lifted, self._now)
-        if otherwise and outcome.verdict:
+        if otherwise and outcome.diagnosis:
             for task in self._tasks:
-                task.verdict = task.verdict or refusal(otherwise)
+                task.diagnosis = task.diagnosis or unschedulable(otherwise)
         return outcome
 
     def _start(self, chosen: list[Task]) -> Outcome:
         """With tags to make up, just the chosen pods will do. Otherwise any that many."""
         search = Search(self._placer, chosen if self._gang.make_up else self._tasks, self._now)
         over = gang_limits.over_maximum(self._cluster, chosen)
-        verdict = refusal(over) if over else self._place(search, len(chosen))
-        if not isinstance(verdict, Verdict):
-            return Outcome(verdict, None, together=True)
-        wakes = verdict.wakes | {Change.GROUP}
+        diagnosis = unschedulable(over) if over else self._place(search, len(chosen))
+        if not isinstance(diagnosis, Diagnosis):
+            return Outcome(diagnosis, None, together=True)
+        wakes = diagnosis.wakes | {Change.GROUP}
         chosen.sort(key=lambda task: (-task.pod.requests.gpus, -task.pod.requests.get("cpu")))
         lifted = {} if self._reserved else self._lifted
-        verdict = self._preemption.seek(
-            self._lot, chosen, self._claimable(search, len(chosen)), verdict._replace(wakes=wakes), lifted, self._now
+        diagnosis = self._preemption.seek(
+            self._lot, chosen, self._claimable(search, len(chosen)), diagnosis._replace(wakes=wakes), lifted, self._now
         )
-        if verdict.condition == UNSCHEDULABLE:
+        if diagnosis.condition == UNSCHEDULABLE:
             holds = self._reservations.reserve(
                 self._lot, chosen, self._claimable(search, len(chosen)), self._reserved, self._lifted, self._now
             )
-            verdict = verdict.noting(reasons.ROOM_IS_HELD if holds else "", REPLAN_EVERY)
-        return Outcome([], verdict._replace(retry_after=min(verdict.retry_after, REPLAN_EVERY)))
+            diagnosis = diagnosis.noting(reasons.ROOM_IS_HELD if holds else "", REPLAN_EVERY)
+        return Outcome([], diagnosis._replace(retry_after=min(diagnosis.retry_after, REPLAN_EVERY)))
 
-    def _place(self, search: Search, minimum: int) -> list[Placement] | Verdict:
-        nearest: Verdict | None = None
+    def _place(self, search: Search, minimum: int) -> list[Placement] | Diagnosis:
+        nearest: Diagnosis | None = None
         blockage = Blockage(self._placer, search, self._gang.name, self._needs.within, minimum)
         for region in self._regions(search, minimum):
             if search.ceiling(region) >= minimum:
@@ -201,4 +201,4 @@ class GangAttempt:
 
 
 def _waiting(reason: Reason) -> Outcome:
-    return Outcome([], refusal(reason))
+    return Outcome([], unschedulable(reason))

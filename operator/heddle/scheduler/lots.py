@@ -15,11 +15,11 @@ from typing import Any
 
 from msgspec import structs
 
+from heddle.framework.diagnosis import Diagnosis, FailureScope
 from heddle.framework.profile import Profile
-from heddle.framework.verdict import Breadth, Verdict
 from heddle.model import names
 from heddle.model.decision import Decision
-from heddle.model.effects import Advice
+from heddle.model.effects import ExtenderResult
 from heddle.model.pod import Pod
 from heddle.model.requests import SCORED, Requests
 from heddle.policy.settings import Settings
@@ -35,13 +35,13 @@ class Task:
     rank: tuple[Any, ...] = ()
     failures: int = 0
     lot: "Lot | None" = None
-    advice: Advice | None = None  # good for one attempt
-    verdict: Verdict | None = None  # its own, where its lot's is not about it alone
+    extender_result: ExtenderResult | None = None  # good for one attempt
+    diagnosis: Diagnosis | None = None  # its own, where its lot's is not about it alone
 
     @property
-    def shown(self) -> Verdict | None:
+    def shown(self) -> Diagnosis | None:
         """Why it waits, as far as is known."""
-        return self.verdict or (self.lot.verdict if self.lot else None)
+        return self.diagnosis or (self.lot.diagnosis if self.lot else None)
 
     @property
     def unit(self) -> Hashable:
@@ -69,7 +69,7 @@ class Sleeper:
     """What the backlog parks and wakes."""
 
     key: Hashable
-    verdict: Verdict | None = field(default=None, kw_only=True)  # of the last attempt that failed
+    diagnosis: Diagnosis | None = field(default=None, kw_only=True)  # of the last attempt that failed
     parked: bool = field(default=False, kw_only=True)
     ticket: int = field(default=0, kw_only=True)  # only the heap entries with this number are current
 
@@ -125,16 +125,16 @@ def demands(tasks: Iterable[Task]) -> dict[tuple[str, str], Counter[str]]:
     return totals
 
 
-def kins_of(lot: Lot, verdict: Verdict) -> list[Kin]:
+def kins_of(lot: Lot, diagnosis: Diagnosis) -> list[Kin]:
     """Those that this failure speaks for, from the narrowest to the widest."""
     task = lot.first
-    pod, settings, failure = task.pod, task.settings, (verdict.condition, verdict.wakes)
+    pod, settings, failure = task.pod, task.settings, (diagnosis.condition, diagnosis.wakes)
     # A lot under its pod's uid has had a hold or a fault. With a deadline, a pod may fill in on held room.
     particular = pod.volumes or pod.claims or pod.nominated or pod.spec.active_deadline_seconds or lot.key == pod.uid
-    if particular or task.alone or task.unit or verdict.breadth is Breadth.POD:
+    if particular or task.alone or task.unit or diagnosis.scope is FailureScope.POD:
         return []
     sizes = [pod.requests]
-    if verdict.breadth is Breadth.ANY_SIZE:
+    if diagnosis.scope is FailureScope.ANY_SIZE:
         sizes.append(Requests(tuple(each for each in pod.requests.amounts if each[0] not in SCORED), (), ()))
     anonymous = structs.replace(settings, decision=structs.replace(settings.decision, app=""))
     common = anonymous, pod.namespace, pod.spec, pod.footprint.host_ports, failure

@@ -12,10 +12,10 @@ from heddle.cluster.arrays import Mask
 from heddle.cluster.state import Cluster
 from heddle.framework import reasons
 from heddle.framework.cycle import Cycle
+from heddle.framework.diagnosis import Diagnosis, diagnose, unschedulable
 from heddle.framework.permit import WaitingPod
 from heddle.framework.profile import PluginError
 from heddle.framework.reasons import Reason
-from heddle.framework.verdict import Verdict, diagnose, refusal
 from heddle.model.effects import Effect
 from heddle.scheduler.lots import Task
 
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     """Of one attempt on a lot."""
 
     placements: list[Placement]
-    verdict: Verdict | None  # for the pods that are left, if any of those tried are
+    diagnosis: Diagnosis | None  # for the pods that are left, if any of those tried are
     together: bool = False  # whether the placements stand or fall as one
 
 
@@ -50,49 +50,49 @@ class Placer:
         self.errands: list[Effect] = []  # what PostFilter plugins have asked for
 
     def begin(self, task: Task, now: float) -> Cycle:
-        return Cycle(self.cluster, task.pod, task.settings, task.decision, now, self.waiting, task.advice)
+        return Cycle(self.cluster, task.pod, task.settings, task.decision, now, self.waiting, task.extender_result)
 
     def imagine(self, task: Task, now: float) -> Cycle:
         """A cycle for a cluster that is not as the extenders saw it."""
-        return Cycle(self.cluster, task.pod, task.settings, task.decision, now, self.waiting, imagined=True)
+        return Cycle(self.cluster, task.pod, task.settings, task.decision, now, self.waiting, dry_run=True)
 
-    def feasible(self, task: Task, cycle: Cycle) -> Mask | Verdict:
-        if reason := task.profile.refusal(cycle):
-            return refusal(reason)
-        if task.advice and task.advice.failure:
-            return refusal(reasons.FAILED._replace(retry_after=EXTENDER_RETRY).of(task.advice.failure))
-        feasible = task.profile.feasible(cycle)
+    def feasible(self, task: Task, cycle: Cycle) -> Mask | Diagnosis:
+        if reason := task.profile.run_pre_filter(cycle):
+            return unschedulable(reason)
+        if task.extender_result and task.extender_result.failure:
+            return unschedulable(reasons.FAILED._replace(retry_after=EXTENDER_RETRY).of(task.extender_result.failure))
+        feasible = task.profile.run_filter(cycle)
         return feasible if feasible.any() else diagnose(cycle.rejections, self.cluster.nodes.present)
 
     def best(self, task: Task, cycle: Cycle, feasible: Mask) -> int:
-        nodes = task.profile.preferred(cycle, feasible).nonzero()[0]
+        nodes = task.profile.run_demote(cycle, feasible).nonzero()[0]
         if task.profile.sample < 100 and len(nodes) > (size := self._sample_size(task.profile.sample)):
             nodes = np.roll(nodes, self.rng.randrange(len(nodes)))[:size]
         if len(nodes) > 1:
-            scores = task.profile.scores(cycle, nodes)
+            scores = task.profile.run_score(cycle, nodes)
             if not np.isnan(top := np.fmax.reduce(scores)):
                 nodes = nodes[scores == top]
         return int(nodes[self.rng.randrange(len(nodes))])
 
-    def reserve(self, task: Task, cycle: Cycle, slot: int) -> Placement | Verdict:
+    def reserve(self, task: Task, cycle: Cycle, slot: int) -> Placement | Diagnosis:
         node = self.cluster.nodes.names[slot]
         try:
-            reason = task.profile.take(cycle, node)
+            reason = task.profile.run_reserve(cycle, node)
         except PluginError:
             self._unreserve(task, cycle, node)
             raise
         if reason:
             self._unreserve(task, cycle, node)
-            return refusal(reason)
+            return unschedulable(reason)
         cycle.rejections = []  # thousands of placements can be in flight, and these are large
         allocation = self.cluster.allocate(task.pod, cycle.decision, slot, State.ASSUMED, cycle.marks)
         placement = self.reserved[task.pod.uid] = Placement(task, cycle, node, allocation)
         return placement
 
-    def permit(self, placement: Placement) -> Verdict | None:
-        answer = placement.task.profile.permission(placement.cycle, placement.node)
+    def permit(self, placement: Placement) -> Diagnosis | None:
+        answer = placement.task.profile.run_permit(placement.cycle, placement.node)
         if isinstance(answer, Reason):
-            return refusal(answer)
+            return unschedulable(answer)
         if answer:
             self.waiting[placement.task.pod.uid] = WaitingPod(placement.task.pod, placement.node, answer)
         return None
@@ -109,17 +109,17 @@ class Placer:
         self.reserved.pop(uid, None)
         self.waiting.pop(uid, None)
 
-    def place(self, task: Task, now: float) -> Placement | Verdict:
+    def place(self, task: Task, now: float) -> Placement | Diagnosis:
         cycle = self.begin(task, now)
         feasible = self.feasible(task, cycle)
-        if isinstance(feasible, Verdict):
-            self.errands += task.profile.remedies(cycle)
+        if isinstance(feasible, Diagnosis):
+            self.errands += task.profile.run_post_filter(cycle)
             return feasible
         return self.reserve(task, cycle, self.best(task, cycle, feasible))
 
     @staticmethod
     def _unreserve(task: Task, cycle: Cycle, node: str) -> None:
-        for error in task.profile.give_up(cycle, node):
+        for error in task.profile.run_unreserve(cycle, node):
             log.error("plugin failed", pod=str(task.pod), error=str(error))
 
     def _sample_size(self, percentage: int) -> int:

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.arrays import Mask
+from heddle.framework.diagnosis import Diagnosis, FailureScope
 from heddle.framework.reasons import PREEMPTING, Change
-from heddle.framework.verdict import Breadth, Verdict
 from heddle.scheduler.backlog import Backlog
 from heddle.scheduler.claims import Claim, Claimant
 from heddle.scheduler.lots import Lot, Task
@@ -47,34 +47,36 @@ class Preemption:
         lot: Lot,
         tasks: list[Task],
         regions: Iterable[Mask],
-        verdict: Verdict,
+        diagnosis: Diagnosis,
         lifted: dict[Task, Allocation],
         now: float,
-    ) -> Verdict:
+    ) -> Diagnosis:
         """Get room for all of these pods in one of the regions. Returns why they wait now."""
         if claim := self._still_coming(tasks, lifted, now):
-            return self._act(claim, verdict)
+            return self._act(claim, diagnosis)
         if any(task in lifted for task in tasks):
             # Another scheduler took the room, or a victim will not go. Evicting at once could go on for ever.
             lot.calm_until = now + min(FIRST_CALM * 2 ** min(lot.setbacks, 16), LONGEST_CALM)
             lot.setbacks += 1
         if now < lot.calm_until:
-            return verdict.noting("The room that was freed for it did not come.", lot.calm_until - now)
+            return diagnosis.noting("The room that was freed for it did not come.", lot.calm_until - now)
         claimant = Claimant(self._placer, tasks, Aim.EVICT, now)
         for region in regions:
             if claim := claimant.claim(region):
-                return self._act(claim, verdict)
+                return self._act(claim, diagnosis)
         if any(rights.any for rights in claimant.rights.values()):  # a smaller pod might find its victims
             # So might one with other labels, if evictions can take away the company that this one needs.
             needy = tasks[0].pod.spec.affinity.pod_affinity or tasks[0].settings.constraints.hard
-            verdict = verdict._replace(breadth=min(verdict.breadth, Breadth.POD if needy else Breadth.SAME_SIZE))
+            diagnosis = diagnosis._replace(
+                scope=min(diagnosis.scope, FailureScope.POD if needy else FailureScope.SAME_SIZE)
+            )
         if any(rights.reclaims and rights.entitled for rights in claimant.rights.values()):
-            verdict = verdict._replace(wakes=verdict.wakes | {Change.SURPLUS})
+            diagnosis = diagnosis._replace(wakes=diagnosis.wakes | {Change.SURPLUS})
         if claimant.obstacle:
-            return verdict.noting(f"Evicting pods would help, but {claimant.obstacle}.", CONFIRM_EVERY / 2)
+            return diagnosis.noting(f"Evicting pods would help, but {claimant.obstacle}.", CONFIRM_EVERY / 2)
         # With less in use, its queue may come to be within its guarantee.
         entitles = any(rights.reclaims for rights in claimant.rights.values()) or self._cluster.usage.holds
-        return verdict._replace(wakes=verdict.wakes | {Change.QUOTA}) if entitles else verdict
+        return diagnosis._replace(wakes=diagnosis.wakes | {Change.QUOTA}) if entitles else diagnosis
 
     def displace(self, holds: Iterable[Allocation]) -> None:
         """These holds have been removed for someone else's sake."""
@@ -94,7 +96,7 @@ class Preemption:
             return None
         return Claimant(self._placer, tasks, Aim.CONFIRM, now).claim(self._cluster.nodes.present, pinned)
 
-    def _act(self, claim: Claim, verdict: Verdict) -> Verdict:
+    def _act(self, claim: Claim, diagnosis: Diagnosis) -> Diagnosis:
         cluster, claimant = self._cluster, next(iter(claim.places))
         awaited = 0
         for tier, pods in claim.victims:
@@ -115,4 +117,4 @@ class Preemption:
         message = "Room is held for it, and comes free when the pods being evicted there have ended."
         # Devices come free only some time after their pod has gone.
         waits = awaited or any(task.pod.claims for task in claim.places)
-        return Verdict(PREEMPTING, message, verdict.wakes, CONFIRM_EVERY if waits else 0)
+        return Diagnosis(PREEMPTING, message, diagnosis.wakes, CONFIRM_EVERY if waits else 0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from heddle.cluster.allocation import Allocation
 from heddle.cluster.arrays import Mask
-from heddle.framework.verdict import Verdict
+from heddle.framework.diagnosis import Diagnosis
 from heddle.scheduler.claims import Claimant
 from heddle.scheduler.lots import Lot, Task
 from heddle.scheduler.placement import Placement, Placer
@@ -82,7 +82,7 @@ class Reservations:
         finally:
             for hold in lifted.values():
                 self._cluster.add(hold)
-        return None if isinstance(found, Verdict) else found
+        return None if isinstance(found, Diagnosis) else found
 
     def _holder(self, partition: str) -> _Reservation | None:
         found = self._by_partition.get(partition)

@@ -7,11 +7,11 @@ from enum import Enum, IntEnum, auto
 import numpy as np
 
 from heddle.cluster.allocation import Allocation, State
-from heddle.cluster.census import VACANT
+from heddle.cluster.allocation_table import VACANT
 from heddle.cluster.state import Cluster
-from heddle.cluster.usage import FLEETING, USED
+from heddle.cluster.usage import HELD_OR_TERMINATING, USED
 from heddle.queues.shares import exceeds
-from heddle.queues.tree import Branch
+from heddle.queues.tree import QueueNode
 from heddle.scheduler.lots import Task
 
 
@@ -53,22 +53,22 @@ class Rights:
 
     def survey(self) -> None:
         """Gives each row of the census its tier. Rows change hands when a transaction is undone, so call it anew."""
-        census = self._cluster.census
-        held, leaving = census.state == State.HELD, census.state == State.LEAVING
+        table = self._cluster.table
+        held, leaving = table.state == State.HELD, table.state == State.TERMINATING
         tiers = self.tiers = np.full(len(held), Tier.NONE, np.int8)
-        lower = census.priority < self._priority
+        lower = table.priority < self._priority
         if self._queue:
-            lower &= census.queue == census.queues.get(self._queue, -1)
+            lower &= table.queue == table.queues.get(self._queue, -1)
         over = np.zeros(len(held), np.bool_)
         if self.entitled and (self.reclaims or self._usage.holds):
-            over = np.array([self._over(queue) for queue in census.queues], np.bool_)[census.queue]
+            over = np.array([self._over(queue) for queue in table.queues], np.bool_)[table.queue]
         if self.preempts:
             tiers[lower] = Tier.LOWER_PRIORITY
         if self.reclaims:
-            tiers[over], tiers[census.borrower] = Tier.OVER_SHARE, Tier.BORROWER
+            tiers[over], tiers[table.borrower] = Tier.OVER_SHARE, Tier.BORROWER
         if self.aim is Aim.AWAIT:
             tiers[:] = Tier.LOWER_PRIORITY
-        tiers[held | leaving | census.spared | (census.state == VACANT)] = Tier.NONE
+        tiers[held | leaving | table.non_evictable | (table.state == VACANT)] = Tier.NONE
         if self.reclaims or self.preempts or self.aim is not Aim.EVICT:
             tiers[leaving] = Tier.FREE
         if self.aim is Aim.EVICT:
@@ -80,17 +80,19 @@ class Rights:
         It is enough that they do in one resource that the victims use and the claimant is short of.
         """
         tree, nodes, queue = self._usage.tree, self._cluster.nodes, victims[0].decision.queue
-        for branch in self._apart(queue)[1]:
-            guarantee, taken = self._usage.shares(self._partition)[branch.name].guarantee, Counter[str]()
+        for queue_node in self._apart(queue)[1]:
+            guarantee, taken = self._usage.shares(self._partition)[queue_node.name].guarantee, Counter[str]()
             for each in (*before, *victims):
                 if (
-                    branch in tree.path(each.decision.queue)
+                    queue_node in tree.path(each.decision.queue)
                     and nodes.members(self._partition)[each.slot]
                     and each.state is State.BOUND
                 ):
                     taken.update(dict(each.pod.requests.amounts))
             measured = [resource for resource in guarantee if victims[0].pod.requests.get(resource)]
-            used, fleeting = (self._usage.account(kind, branch.name, self._partition) for kind in (USED, FLEETING))
+            used, fleeting = (
+                self._usage.account(kind, queue_node.name, self._partition) for kind in (USED, HELD_OR_TERMINATING)
+            )
             telling = [resource for resource in measured if resource in scarce] or measured
             if measured and all(
                 exceeds(guarantee[each], used[each] - fleeting[each] - taken[each]) for each in telling
@@ -100,20 +102,20 @@ class Rights:
 
     def surplus(self, queue: str) -> float:
         """Of two victims otherwise alike, the one whose queue is further above its guarantee goes."""
-        unpromised, ratio, _ = self._usage.standing(queue, self._partition)
+        unpromised, ratio, _ = self._usage.share_ratio(queue, self._partition)
         return float("inf") if unpromised else ratio
 
-    def _within(self, branch: Branch, demand: Counter[str]) -> bool:
-        share = self._usage.shares(self._partition).get(branch.name)
+    def _within(self, queue_node: QueueNode, demand: Counter[str]) -> bool:
+        share = self._usage.shares(self._partition).get(queue_node.name)
         if not (share and share.sound):
             return False
-        used = self._usage.account(USED, branch.name, self._partition)
+        used = self._usage.account(USED, queue_node.name, self._partition)
         measured = demand.keys() & share.guarantee.keys()
         return bool(measured) and not any(
             exceeds(used[each] + demand[each], share.guarantee[each]) for each in measured
         )
 
-    def _apart(self, queue: str) -> tuple[int, list[Branch]]:
+    def _apart(self, queue: str) -> tuple[int, list[QueueNode]]:
         """Below the queue that the two have in common: how many levels the claimant has, and the other's levels."""
         theirs = self._usage.tree.path(queue)
         common = sum(one is other for one, other in zip(self._path, theirs, strict=False))

@@ -16,9 +16,9 @@ import structlog
 from heddle.cluster.allocation import Allocation
 from heddle.cluster.state import Cluster
 from heddle.framework import reasons
+from heddle.framework.diagnosis import Diagnosis, unschedulable
 from heddle.framework.profile import PluginError, Profile
 from heddle.framework.reasons import Change, Reason
-from heddle.framework.verdict import Verdict, refusal
 from heddle.model.faults import Faults, Stage
 from heddle.model.pod import Pod
 from heddle.policy.settings import Resolver
@@ -80,10 +80,10 @@ class Scheduler:
             return
         self.withdraw(pod.uid)
         try:
-            task.rank = task.profile.rank(pod)
+            task.rank = task.profile.run_queue_sort(pod)
         except PluginError as error:
             log.exception("plugin failed", pod=str(pod))
-            self.backlog.park(self.backlog.add(task, pod.uid), refusal(reasons.FAILED.of(str(error))), math.inf)
+            self.backlog.park(self.backlog.add(task, pod.uid), unschedulable(reasons.FAILED.of(str(error))), math.inf)
         else:
             self.backlog.add(task, task.unit or task.likeness)
 
@@ -128,12 +128,12 @@ class Scheduler:
 
     def candidates(self, task: Task, now: float) -> tuple[list[str], dict[str, list[Pod]]]:
         """For the extenders to choose from: the nodes that pass the plugins or, with none, the victims on some."""
-        task.advice = None
+        task.extender_result = None
         try:
             with self.cluster.transaction():
                 held = self.preemption.lift([task])
                 feasible = self.placer.feasible(task, self.placer.begin(task, now))
-                if not isinstance(feasible, Verdict):
+                if not isinstance(feasible, Diagnosis):
                     return [self.cluster.nodes.names[slot] for slot in feasible.nonzero()[0]], {}
                 proposals = {} if held else Claimant(self.placer, [task], Aim.EVICT, now).proposals()
         except PluginError:
@@ -144,7 +144,7 @@ class Scheduler:
 
     def consulted(self, lot: Lot, now: float) -> None:
         # A unit that gained a pod meanwhile is back in line already.
-        if lot.tasks and all(task.advice or not self._needs_advice(task.pod) for task in lot.members):
+        if lot.tasks and all(task.extender_result or not self._needs_advice(task.pod) for task in lot.members):
             self._attempt(lot, now)
 
     def current(self, placement: Placement) -> bool:
@@ -178,7 +178,7 @@ class Scheduler:
         lifted = self.preemption.lift(tasks)
         try:
             with self.cluster.transaction() as attempt:
-                placements, verdict, together = self._permitted(self._place(lot, tasks, lifted, now))
+                placements, diagnosis, together = self._permitted(self._place(lot, tasks, lifted, now))
                 attempt.commit()
         except Exception as error:
             stage = Stage.PLUGIN if isinstance(error, PluginError) else Stage.ATTEMPT
@@ -187,14 +187,14 @@ class Scheduler:
                 if placement := self.in_flight.get(task.pod.uid):
                     self.placer.abandon(placement)
                 self._back_off(task, reason, now)
-            placements, verdict, together = Outcome([], None)
+            placements, diagnosis, together = Outcome([], None)
         for placement in placements:
             self.backlog.remove(placement.task.pod.uid)
             self.backlog.notice(Change.POD_CAME)
         self.outbox += [placements] if together else [[placement] for placement in placements]
-        if verdict:
+        if diagnosis:
             holds = tasks[0].pod.uid in self.cluster.allocations and not tasks[0].unit
-            self.backlog.park(self.backlog.isolate(tasks[0]) if holds else lot, verdict, now)
+            self.backlog.park(self.backlog.isolate(tasks[0]) if holds else lot, diagnosis, now)
         for task, hold in lifted.items():
             if (successor := self.cluster.allocations.get(task.pod.uid)) is None or successor.slot != hold.slot:
                 self.vacancies.note(hold)
@@ -216,11 +216,11 @@ class Scheduler:
         refusals = {each: refused for each in outcome.placements if (refused := self.placer.permit(each))}
         if not refusals:
             return outcome
-        verdict = next(iter(refusals.values()))
+        diagnosis = next(iter(refusals.values()))
         for placement in outcome.placements if outcome.together else refusals:
             self.placer.retract(placement)
-            placement.task.verdict = refusals.get(placement, verdict) if placement.task.unit else None
-        return Outcome(list(filter(self.current, outcome.placements)), outcome.verdict or verdict)
+            placement.task.diagnosis = refusals.get(placement, diagnosis) if placement.task.unit else None
+        return Outcome(list(filter(self.current, outcome.placements)), outcome.diagnosis or diagnosis)
 
     def _pause(self, lot: Lot, now: float) -> float:
         """For how long a unit is put off: until its controller pauses in creating pods, and longer the larger it is."""
@@ -246,4 +246,4 @@ class Scheduler:
         self.backlog.remove(task.pod.uid)
         self._release_devices(task.pod)
         lot = self.backlog.add(task, task.unit or task.pod.uid)
-        self.backlog.park(lot, refusal(reason._replace(retry_after=delay)), now)
+        self.backlog.park(lot, unschedulable(reason._replace(retry_after=delay)), now)

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from heddle.cluster.arrays import Amounts, Mask
-from heddle.cluster.constraints import counts_in, satisfied
+from heddle.cluster.constraint_masks import counts_in, satisfied
 from heddle.framework.cycle import Cycle
+from heddle.framework.diagnosis import Diagnosis
 from heddle.framework.reasons import Change
-from heddle.framework.verdict import Verdict
 from heddle.scheduler.lots import Task
 from heddle.scheduler.placement import Placement, Placer
 
@@ -29,7 +29,7 @@ class Group:
     """The most of its pods that each node could take, by resources and by the rules that more pods cannot lift."""
     room_when_empty: Amounts
     choices: int
-    verdict: Verdict | None  # if it has none
+    diagnosis: Diagnosis | None  # if it has none
     urgency: int = 0
     placed: list[Placement] = field(default_factory=list)
     ruled_out: list[int] = field(default_factory=list)  # slots where one of its pods has led nowhere
@@ -108,7 +108,7 @@ class Search:
         for resource, amount in cycle.demand.items():
             room = np.minimum(room, np.maximum(resources.free(resource), 0) // amount)
             room_when_empty = np.minimum(room_when_empty, resources.allocatable(resource) // amount)
-        if isinstance(feasible, Verdict):
+        if isinstance(feasible, Diagnosis):
             return Group(tasks, room, room_when_empty, 0, feasible)
         return Group(tasks, room, room_when_empty, int(np.count_nonzero(feasible)), None)
 
@@ -136,7 +136,7 @@ class Search:
             if task := group.next:
                 cycle = self._placer.begin(task, self._now)
                 feasible = self._placer.feasible(task, cycle)
-                if not isinstance(feasible, Verdict):
+                if not isinstance(feasible, Diagnosis):
                     feasible &= region
                     feasible[group.ruled_out] = False
                     if feasible.any():
@@ -175,7 +175,7 @@ class Search:
         task = group.next
         assert task is not None
         placement = self._placer.reserve(task, cycle or self._refiltered(task), slot)
-        if isinstance(placement, Verdict):
+        if isinstance(placement, Diagnosis):
             return False
         group.placed.append(placement)
         if all(self._still_holds(other) for other in self._counting if other.placed):

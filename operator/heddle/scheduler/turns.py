@@ -108,7 +108,7 @@ class Turns:
                 return self._fork((partition, queue, None), fork.kin) if app and fork.kin else self._fork(fork.name[:2])
             case partition, queue:
                 above = self._cluster.usage.tree.path(queue)[-2:-1]
-                return self._fork((partition, *(branch.name for branch in above)))
+                return self._fork((partition, *(queue_node.name for queue_node in above)))
         return self._root
 
     def _drop(self, fork: _Fork) -> None:
@@ -138,7 +138,7 @@ class Turns:
             declared = self._cluster.catalog.partitions.valid.get(partition)
             return bool(partition), not (declared and declared.shared)
         if len(fork.name) == 2:
-            return 0, usage.standing(fork.name[1], partition)  # a parent's own pods come after its sub-queues
+            return 0, usage.share_ratio(fork.name[1], partition)  # a parent's own pods come after its sub-queues
         lot = fork.top()
         assert isinstance(lot, Lot)
         task, app = lot.first, usage.apps.get(fork.name[1:])

@@ -121,7 +121,7 @@ class Hunt:
         for each in cluster.residents[slot].values():
             if using is not None and not any(map(each.pod.requests.get, using)):
                 continue
-            row = cluster.census.rows[each]
+            row = cluster.table.rows[each]
             if row >= len(tiers) or tiers[row] == Tier.NONE or 0 < each.pod.deleting < overdue:
                 continue
             if each.state is State.ASSUMED and each.pod.uid not in self._placer.reserved:
@@ -136,7 +136,7 @@ class Hunt:
 
     def _order(self, victim: Victim, sign: int) -> tuple[Any, ...]:
         first = victim.pods[0]
-        driver, priority, *rest = first.dearness
+        driver, priority, *rest = first.eviction_cost
         surplus = self._rights.surplus(first.decision.queue) if victim.tier is Tier.OVER_SHARE else 0
         size = (sign * first.pod.requests.gpus, sign * first.pod.requests.get("cpu"))
         if self._rights.aim is Aim.AWAIT:  # a service's pod may never end
@@ -158,7 +158,7 @@ class Hunt:
         with self._cluster.transaction():
             for each in {each for victim in victims for each in victim.pods}:
                 self._cluster.remove(each)
-            return bool(task.profile.feasible(self._placer.imagine(task, self._now))[slot])
+            return bool(task.profile.run_filter(self._placer.imagine(task, self._now))[slot])
 
     def _pruned(self, slot: int, chosen: list[Victim], enough: Any) -> Plan:
         for victim in chosen[-2::-1]:
@@ -186,16 +186,14 @@ def _rank(placer: Placer, rights: Rights, demand: dict[str, int], possible: Mask
 
     It is no method, since its large arrays would then be part of a cycle, and outlive the hunt.
     """
-    census, size = placer.cluster.census, len(possible)
-    rows = np.flatnonzero((rights.tiers < Tier.NONE) & possible[census.slot[: len(rights.tiers)]])
-    tiers, slots = rights.tiers[rows], census.slot[rows]
-    levels = np.where(tiers == Tier.FREE, -np.inf, tiers * 2.0**33 + census.priority[rows])
+    table, size = placer.cluster.table, len(possible)
+    rows = np.flatnonzero((rights.tiers < Tier.NONE) & possible[table.slot[: len(rights.tiers)]])
+    tiers, slots = rights.tiers[rows], table.slot[rows]
+    levels = np.where(tiers == Tier.FREE, -np.inf, tiers * 2.0**33 + table.priority[rows])
     if rights.aim is Aim.AWAIT:
         levels[:] = 0  # no pod is dearer to wait for than another
     lacks = {resource: amount - placer.cluster.resources.free(resource) for resource, amount in demand.items()}
-    sizes = {
-        resource: census.requests(resource)[rows] for resource, lack in lacks.items() if (lack[possible] > 0).any()
-    }
+    sizes = {resource: table.requests(resource)[rows] for resource, lack in lacks.items() if (lack[possible] > 0).any()}
     left = levels
     for number in range(LEVELS + 1):
         if not len(left):

@@ -33,7 +33,7 @@ class Vacancies:
             return
         cluster, slots, tree = self._cluster, np.array(list(self._slots)), self._cluster.usage.tree
         most = {resource: int(cluster.resources.free(resource)[slots].max()) for resource in cluster.resources.names}
-        families = {branch for queue in self._queues for branch in tree.path(queue)[:1]}
+        families = {queue_node for queue in self._queues for queue_node in tree.path(queue)[:1]}
         self._slots, self._queues = set(), set()
         neighbours = cache(lambda: self._lowest_priorities(slots))
 
@@ -64,7 +64,7 @@ class Vacancies:
         for slot in slots:
             node = self._cluster.nodes.records[slot]
             for each in self._cluster.residents[slot].values():
-                if node and not each.spared:
+                if node and not each.non_evictable:
                     priority = each.pod.spec.priority
                     for key in (each.decision.queue, None)[: 1 + each.borrows(node.partition)]:
                         lowest[key] = min(lowest.get(key, priority), priority)
@@ -78,5 +78,5 @@ class Vacancies:
         declared = self._cluster.catalog.partitions.valid.get(partition)
         if not (declared and declared.reclaim):
             return False
-        unpromised, use, _ = self._cluster.usage.standing(queue, partition)
+        unpromised, use, _ = self._cluster.usage.share_ratio(queue, partition)
         return None in neighbours or (not unpromised and use < 1 and bool(neighbours.keys() - {queue}))

@@ -28,7 +28,9 @@ def guarded(catalog: Catalog) -> dict[str, Expr]:
     return {
         name: NEVER if name in queued else partition.admits
         for name, partition in catalog.partitions.valid.items()
-        if name != names.DEFAULT and partition.marking.taints[0].hard and (name in queued or partition.admits != ALWAYS)
+        if name != names.DEFAULT
+        and partition.node_settings.taints[0].hard
+        and (name in queued or partition.admits != ALWAYS)
     }
 
 
@@ -41,7 +43,7 @@ def objection(
     node = pod.pod.node
     if node not in partition_of:
         return f'There is no node "{node}", and it may yet join a partition that is closed to this pod.'
-    if not guards.get(partition_of[node], ALWAYS).holds(pod):
+    if not guards.get(partition_of[node], ALWAYS).matches(pod):
         return f'Node "{node}" is in partition "{partition_of[node]}", which a pod may not enter by nodeName. {_ADVICE}'
     return None
 
@@ -103,10 +105,10 @@ def _tolerations(guards: Mapping[str, Expr], config: Config) -> Json:
 
 def _policy(resources: list[str], condition: str, validation: Json, sparing: Config | None = None) -> Json:
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources}
-    spared = {"namespaceSelector": {"matchExpressions": not_exempt(sparing)}} if sparing else {}
+    non_evictable = {"namespaceSelector": {"matchExpressions": not_exempt(sparing)}} if sparing else {}
     return {
         "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [rule]} | spared,
+        "matchConstraints": {"resourceRules": [rule]} | non_evictable,
         "matchConditions": [{"name": "applies", "expression": condition}],
         "validations": [validation | {"reason": "Forbidden"}],
     }

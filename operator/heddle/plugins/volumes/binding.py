@@ -13,7 +13,7 @@ from heddle.model.resources import CLAIMS, VOLUMES
 from heddle.model.storage import Claim, PersistentVolume, Volume
 from heddle.model.wire import Json
 from heddle.plugins.volumes import matching
-from heddle.plugins.volumes.claims import claims_of
+from heddle.plugins.volumes.pvcs import claims_of
 
 
 class BindingArgs(Model):
@@ -74,11 +74,11 @@ class VolumeBinding(Plugin):
     def reserve(self, cycle: Cycle, node: str) -> None:
         if not cycle.state.get(self.name):
             return
-        slot, holders, choices = cycle.cluster.nodes.slots[node], cycle.cluster.counts.holders, []
+        slot, slots_with, choices = cycle.cluster.nodes.slots[node], cycle.cluster.counts.slots_with, []
         for claim, volumes, choice, _ in cycle.state[self.name]:
             volume = None if choice[slot] == matching.NONE else volumes[choice[slot]]
             mark = matching.taken(volume.key, claim.key) if volume else matching.provisioning(claim.key)
-            choices.append(_Choice(claim, volume, first=not holders(mark)))
+            choices.append(_Choice(claim, volume, first=not slots_with(mark)))
             cycle.marks += (mark, matching.taken(volume.key)) if volume else (mark,)
         cycle.state[self.name] = choices
 

@@ -80,7 +80,7 @@ class NodeVolumeLimits(Plugin):
             known = cluster.resources.notes((_attached, stores.storage_classes.version))
             wanted = {each for each in needed if each[0] == driver}
             for slot in np.flatnonzero(full).tolist():
-                used, held = known[slot] = known[slot] or _attached(cluster, slot)
+                used, attached = known[slot] = known[slot] or _attached(cluster, slot)
                 new = len(wanted - used)
-                full[slot] = new > 0 and held[driver] + new > limits[slot]
+                full[slot] = new > 0 and attached[driver] + new > limits[slot]
             yield reasons.TOO_MANY_VOLUMES.of(driver), full

@@ -58,7 +58,7 @@ def _reached_slots(cluster: Cluster, volumes: list[PersistentVolume]) -> list[Sl
 
 def _candidates(cluster: Cluster, claim: Claim, enough: int) -> list[PersistentVolume]:
     """The smallest first, and just `enough` of those with the same reach. One promised to it leaves it no other."""
-    asked, holders, size, key = claim.spec, cluster.counts.holders, claim.size, claim.key
+    asked, slots_with, size, key = claim.spec, cluster.counts.slots_with, claim.size, claim.key
     kind = claim.class_name, asked.volume_mode, asked.volume_attributes_class_name
     for volume in cluster.stores.volumes.group(_offer, (*kind, key)):
         if volume.promised_to(claim) and volume.size >= size:
@@ -66,10 +66,10 @@ def _candidates(cluster: Cluster, claim: Claim, enough: int) -> list[PersistentV
     selects, modes = label_selector(asked.selector) if asked.selector else None, set(asked.access_modes)
     free = []
     for volume in cluster.stores.volumes.group(_offer, (*kind, None)):
-        if holders(taken(name := volume.metadata.name)):
-            if holders(taken(name, key)):
+        if slots_with(taken(name := volume.metadata.name)):
+            if slots_with(taken(name, key)):
                 return [volume]
-        elif modes.issubset(volume.spec.access_modes) and (not selects or selects.holds(volume.metadata.labels)):
+        elif modes.issubset(volume.spec.access_modes) and (not selects or selects.matches(volume.metadata.labels)):
             free.append((volume.size, volume))
     found, seen = [], dict[object, int]()
     for offered, volume in sorted(free, key=itemgetter(0)):
@@ -111,7 +111,7 @@ def _provisionable(cluster: Cluster, claim: Claim) -> Mask:
     def roomy() -> Mask:
         capacities = stores.capacities.group(_class_name, claim.class_name)
         return nodes.evaluate(
-            any_of(*(label_selector(each.node_topology) for each in capacities if each.holds(claim.size)))
+            any_of(*(label_selector(each.node_topology) for each in capacities if each.has_room_for(claim.size)))
         )
 
     return allowed & nodes.cached((_provisionable, claim.class_name, claim.size, stores.capacities.version), roomy)
@@ -122,7 +122,7 @@ def _pinned(cluster: Cluster, claim: Claim) -> Mask | None:
     nodes = cluster.nodes
     if claim.selected_node is not None:
         slots = [nodes.slots[claim.selected_node]] if claim.selected_node in nodes.slots else []
-    elif not (slots := list(cluster.counts.holders(provisioning(claim.key)))):
+    elif not (slots := list(cluster.counts.slots_with(provisioning(claim.key)))):
         return None
     elif {"ReadWriteMany", "ReadOnlyMany"}.intersection(claim.spec.access_modes):
         return nodes.present  # a job's pods share it; each checks that it can reach the volume once that exists

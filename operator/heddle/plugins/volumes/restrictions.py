@@ -2,7 +2,7 @@
 
 from heddle.cluster.marks import claim_use, disk_use
 from heddle.framework import Cycle, Plugin, Rejections, reasons
-from heddle.plugins.volumes.claims import claims_of
+from heddle.plugins.volumes.pvcs import claims_of
 
 
 class VolumeRestrictions(Plugin):
@@ -15,5 +15,5 @@ class VolumeRestrictions(Plugin):
                 for shared in (False,) if volume.shareable else (False, True):
                     yield reasons.DISK_IN_USE, counts.marked(disk_use(identity, shared=shared)) > 0
         for claim in claims_of(cycle):
-            if "ReadWriteOncePod" in claim.spec.access_modes and counts.holders(claim_use(claim.key)):
+            if "ReadWriteOncePod" in claim.spec.access_modes and counts.slots_with(claim_use(claim.key)):
                 yield reasons.CLAIM_IN_USE.of(claim.metadata.name), cycle.cluster.nodes.present

@@ -2,7 +2,7 @@
 
 from heddle.framework import Cycle, Plugin, Rejections, reasons
 from heddle.match.expr import Expr, Has, Not, all_of, any_of, one_of
-from heddle.plugins.volumes.claims import claims_of
+from heddle.plugins.volumes.pvcs import claims_of
 
 # Each label, with the one that answers for it on a node that lacks it.
 _LABELS = {

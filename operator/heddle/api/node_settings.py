@@ -43,7 +43,7 @@ class TaintSpec(Model):
 
 
 @dataclass(frozen=True, eq=False)
-class Marking:
+class NodeSettings:
     owner: str  # Kind/name
     selects: Expr
     node_names: tuple[str, ...]
@@ -54,7 +54,7 @@ class Marking:
     max_evicted_nodes: int
 
 
-class MarkingSpec(Model):
+class NodeSettingsSpec(Model):
     node_selector: Selector | None = None
     """Chooses nodes by label."""
     node_names: Annotated[list[NodeName], Field(max_length=5000)] = []
@@ -84,14 +84,14 @@ class MarkingSpec(Model):
             raise ValueError("duplicate key and effect")
         return taints
 
-    def marking(
+    def node_settings(
         self, owner: str, labels: Mapping[str, str], *, among: Expr = ALWAYS, taints: tuple[Taint, ...] = ()
-    ) -> Marking:
+    ) -> NodeSettings:
         """`among` narrows the selector, but not the names."""
         choices: list[Expr] = [one_of(NODE_NAME, self.node_names)] if self.node_names else []
         if self.node_selector:
             choices.append(all_of(self.node_selector.compile(), among))
-        return Marking(
+        return NodeSettings(
             owner=owner,
             selects=any_of(*choices),
             node_names=tuple(self.node_names),

@@ -1,6 +1,6 @@
 """Works out what every node should carry, from the Partitions and NodeAttributes.
 
-`plan` looks at the whole cluster, and is needed only when one of its inputs changes. Drift, and the echo of
+`recompute` looks at the whole cluster, and is needed only when one of its inputs changes. Drift, and the echo of
 Heddle's own patches, are dealt with one node at a time.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import msgspec
 
 from heddle.api.catalog import Catalog
-from heddle.api.marking import Marking
+from heddle.api.node_settings import NodeSettings
 from heddle.api.partition import Partition
 from heddle.match.index import Index
 from heddle.model import names
@@ -25,33 +25,35 @@ from heddle.nodes.guards import BlastRadius, Hit, PodsOn
 from heddle.nodes.ownership import Clash, Edit, Want, Wanted, read_record
 
 # What holds a taint back depends on pods, which change too often to plan for each.
-HELD_REVIEW = 2.0
+WITHHELD_REVIEW = 2.0
 
-Held = frozenset[tuple[Marking, Taint]]
+Withheld = frozenset[tuple[NodeSettings, Taint]]
 
 
 @dataclass(slots=True)
 class _Entry:
     node: Node
     foreign: dict[str, str]
-    choices: tuple[tuple[Marking, ...], list[Partition]] | None = None  # the attributes and partitions that select it
-    markings: tuple[Marking, ...] = ()
+    choices: tuple[tuple[NodeSettings, ...], list[Partition]] | None = (
+        None  # the attributes and partitions that select it
+    )
+    node_settings: tuple[NodeSettings, ...] = ()
     wanted: Wanted | None = None
     record_lost: bool = False
 
 
-class Planner:
+class DesiredNodes:
     def __init__(self, catalog: Catalog, pods_on: PodsOn, daemon_sets: Mapping[str, DaemonSet]) -> None:
         self._catalog, self._pods_on, self._daemon_sets = catalog, pods_on, daemon_sets
         self._entries: dict[str, _Entry] = {}
-        self._attributes, self._partitions = Index[Marking](), Index[Partition]()
+        self._attributes, self._partitions = Index[NodeSettings](), Index[Partition]()
         self._frozen: set[str] = set()
-        self._wants: dict[tuple[tuple[Marking, ...], Held], Wanted] = {}
+        self._wants: dict[tuple[tuple[NodeSettings, ...], Withheld], Wanted] = {}
         self.blast = BlastRadius()
         self.partition_of: dict[str, str] = {}
-        self.chosen: dict[Marking, list[str]] = {}
+        self.chosen: dict[NodeSettings, list[str]] = {}
         self.matching: dict[Partition, list[Node]] = {}
-        self.held: dict[Marking, Problem] = {}
+        self.withheld: dict[NodeSettings, Problem] = {}
         self.due = 0.0
 
     def reload(self) -> None:
@@ -59,12 +61,12 @@ class Planner:
         catalog = self._catalog
         self._attributes, self._partitions = Index(), Index()
         for attribute in catalog.attributes.valid.values():
-            self._attributes.add(attribute.marking, attribute.marking.selects)
+            self._attributes.add(attribute.node_settings, attribute.node_settings.selects)
         for partition in catalog.partitions.valid.values():
-            self._partitions.add(partition, partition.marking.selects)
+            self._partitions.add(partition, partition.node_settings.selects)
         # A resource that cannot be read says nothing about what should go: its marks stay.
-        shelves = (catalog.partitions, catalog.attributes)
-        self._frozen = {f"{shelf.kind.name}/{name}" for shelf in shelves for name in shelf.broken()}
+        stores = (catalog.partitions, catalog.attributes)
+        self._frozen = {f"{store.kind.name}/{name}" for store in stores for name in store.broken()}
         for entry in self._entries.values():
             entry.choices = None
         self.due = 0.0
@@ -74,7 +76,7 @@ class Planner:
         if entry and entry.node.uid != node.uid:
             self.drop(node.name)
             entry = None
-        if lost := bool(entry and not node.owned and ownership.marks_remain(entry.node, node)):
+        if lost := bool(entry and not node.owned and ownership.settings_remain(entry.node, node)):
             # Someone removed the record. Without it Heddle's own marks would pass for theirs.
             node = msgspec.structs.replace(node, owned=self._entries[node.name].node.owned)
         foreign = ownership.foreign_labels(node)
@@ -121,15 +123,15 @@ class Planner:
             and wanted[taint.identity].value == taint.value
         ]
 
-    def plan(self, now: float) -> list[str]:
+    def recompute(self, now: float) -> list[str]:
         """Returns the nodes for which something else is wanted than before."""
         review_at = self._assign(now)
-        held = self._hold_back(now)
-        self.due = min(review_at, now + HELD_REVIEW if self.held else math.inf)
+        withheld = self._withhold(now)
+        self.due = min(review_at, now + WITHHELD_REVIEW if self.withheld else math.inf)
 
         known, self._wants, changed = self._wants, {}, []
         for name, entry in self._entries.items():
-            key = (entry.markings, frozenset(held.get(name, ())))
+            key = (entry.node_settings, frozenset(withheld.get(name, ())))
             if key not in self._wants:
                 self._wants[key] = known.get(key) or _combine(*key)
             if entry.wanted is not self._wants[key]:
@@ -137,12 +139,14 @@ class Planner:
                 changed.append(name)
         return changed
 
-    def _choose(self, entry: _Entry) -> tuple[tuple[Marking, ...], list[Partition]]:
+    def _choose(self, entry: _Entry) -> tuple[tuple[NodeSettings, ...], list[Partition]]:
         facts = entry.foreign | {NODE_NAME: entry.node.name}
-        attributes = tuple(sorted(self._attributes.matching(facts), key=lambda marking: marking.owner))
+        attributes = tuple(sorted(self._attributes.matching(facts), key=lambda node_settings: node_settings.owner))
         if attributes:
             wants = _combine(attributes, frozenset()).labels
-            facts |= {key: want.value for key, want in wants.items() if key not in facts or want.marking.overwrite}
+            facts |= {
+                key: want.value for key, want in wants.items() if key not in facts or want.node_settings.overwrite
+            }
         return attributes, self._partitions.matching(facts)
 
     def _assign(self, now: float) -> float:
@@ -163,32 +167,34 @@ class Planner:
             assert entry.choices is not None
             stays = f"Partition/{current[name]}" in self._frozen
             self.partition_of[name] = current[name] if stays else members.of.get(name, names.DEFAULT)
-            entry.markings = entry.choices[0] + ((partitions[members.of[name]].marking,) if name in members.of else ())
-            for marking in entry.markings:
-                self.chosen[marking].append(name)
+            entry.node_settings = entry.choices[0] + (
+                (partitions[members.of[name]].node_settings,) if name in members.of else ()
+            )
+            for node_settings in entry.node_settings:
+                self.chosen[node_settings].append(name)
         return members.review_at
 
     def _load(self, name: str) -> int:
         return sum(1 + pod.requests.gpus for pod in self._pods_on(name) if not (pod.daemon_set or pod.static))
 
-    def _hold_back(self, now: float) -> dict[str, list[tuple[Marking, Taint]]]:
+    def _withhold(self, now: float) -> dict[str, list[tuple[NodeSettings, Taint]]]:
         """Which taints each node must not get yet. A taint that a node already has always stays."""
-        self.held = {}
-        held: dict[str, list[tuple[Marking, Taint]]] = defaultdict(list)
+        self.withheld = {}
+        withheld: dict[str, list[tuple[NodeSettings, Taint]]] = defaultdict(list)
 
-        def hold(marking: Marking, taint: Taint, nodes: list[str], problem: Problem) -> None:
-            self.held.setdefault(marking, problem)
+        def withhold(node_settings: NodeSettings, taint: Taint, nodes: list[str], problem: Problem) -> None:
+            self.withheld.setdefault(node_settings, problem)
             for name in nodes:
-                held[name].append((marking, taint))
+                withheld[name].append((node_settings, taint))
 
-        for marking, nodes in sorted(self.chosen.items(), key=lambda pair: pair[0].owner):
+        for node_settings, nodes in sorted(self.chosen.items(), key=lambda pair: pair[0].owner):
             evicting: dict[Taint, list[str]] = {}
-            for taint in marking.taints:
+            for taint in node_settings.taints:
                 lacking = self._lacking(taint, nodes) if taint.hard else []
                 if len(lacking) == len(nodes) and (
-                    problem := guards.shut_out(marking, taint, nodes, self._pods_on, self._daemon_sets)
+                    problem := guards.shut_out(node_settings, taint, nodes, self._pods_on, self._daemon_sets)
                 ):
-                    hold(marking, taint, lacking, problem)
+                    withhold(node_settings, taint, lacking, problem)
                 elif lacking and taint.effect == NO_EXECUTE:
                     evicting[taint] = lacking
             hit = {
@@ -198,20 +204,22 @@ class Planner:
                 if guards.would_evict(taint, self._pods_on(name))
             }
             if hit and (
-                problem := self.blast.admit(marking.owner, marking.max_evicted_nodes, hit, self.partition_of, now)
+                problem := self.blast.admit(
+                    node_settings.owner, node_settings.max_evicted_nodes, hit, self.partition_of, now
+                )
             ):
                 for taint, lacking in evicting.items():
-                    hold(marking, taint, lacking, problem)
-        return held
+                    withhold(node_settings, taint, lacking, problem)
+        return withheld
 
     def _lacking(self, taint: Taint, nodes: Iterable[str]) -> list[str]:
-        verdicts: dict[tuple[Taint, ...], bool] = {}
+        diagnoses: dict[tuple[Taint, ...], bool] = {}
         lacking = []
         for name in nodes:
             taints = self._entries[name].node.taints
-            if taints not in verdicts:
-                verdicts[taints] = all(each.untimed() != taint for each in taints)
-            if verdicts[taints]:
+            if taints not in diagnoses:
+                diagnoses[taints] = all(each.untimed() != taint for each in taints)
+            if diagnoses[taints]:
                 lacking.append(name)
         return lacking
 
@@ -221,15 +229,17 @@ class Planner:
         return any(taint.effect == NO_EXECUTE and taint not in after.taints for taint in before.taints)
 
 
-def _combine(markings: tuple[Marking, ...], held: Held) -> Wanted:
+def _combine(chosen: tuple[NodeSettings, ...], withheld: Withheld) -> Wanted:
     """Where resources disagree, NodeAttributes come before the Partition, and among them the first by name."""
     wanted = Wanted()
-    for marking in markings:
-        taints = {taint.identity: taint.value for taint in marking.taints if (marking, taint) not in held}
-        for what, wants, values in (("label", wanted.labels, marking.labels), ("taint", wanted.taints, taints)):
+    for node_settings in chosen:
+        taints = {
+            taint.identity: taint.value for taint in node_settings.taints if (node_settings, taint) not in withheld
+        }
+        for what, wants, values in (("label", wanted.labels, node_settings.labels), ("taint", wanted.taints, taints)):
             for key, value in values.items():
-                first = wants.setdefault(key, Want(value, marking))
+                first = wants.setdefault(key, Want(value, node_settings))
                 if first.value != value:
-                    message = f'{first.marking.owner} sets {what} {key} to "{first.value}"'
-                    wanted.clashes.append(Clash(marking.owner, message))
+                    message = f'{first.node_settings.owner} sets {what} {key} to "{first.value}"'
+                    wanted.clashes.append(Clash(node_settings.owner, message))
     return wanted

@@ -13,7 +13,7 @@ from heddle.framework import Cycle, Effect, Patch, Plugin, Reason, Rejections, r
 from heddle.match.selectors import node_selector
 from heddle.model import devices, names
 from heddle.model.affinity import NodeSelector, NodeSelectorTerm, Requirement
-from heddle.model.devices import Allotment, Consumer, ResourceClaim, Result, Results
+from heddle.model.devices import AllocationResult, Consumer, ResourceClaim, Result, Results
 from heddle.model.resources import RESOURCE_CLAIMS
 from heddle.model.wire import Json
 from heddle.plugins.devices.allocator import Demand, Pick, TooIntricateError, allocate
@@ -26,7 +26,7 @@ def _claims(cycle: Cycle) -> list[ResourceClaim]:
 
 
 def _unallocated(cycle: Cycle) -> list[ResourceClaim]:
-    return [claim for claim in _claims(cycle) if not cycle.cluster.devices.allotment(claim)]
+    return [claim for claim in _claims(cycle) if not cycle.cluster.devices.allocation_result(claim)]
 
 
 def _demands(claims: list[ResourceClaim]) -> tuple[Demand, ...]:
@@ -40,7 +40,7 @@ def _fault(cycle: Cycle, claim: ResourceClaim | None, generated: bool) -> str | 
         return "is being deleted"
     if generated and not (claim.metadata.owner and claim.metadata.owner.uid == cycle.pod.uid):
         return "was not created for this pod"
-    if cycle.pod.uid in claim.consumers and not cycle.imagined:
+    if cycle.pod.uid in claim.consumers and not cycle.dry_run:
         return "is being released after an attempt that failed"
     if len(claim.consumers) >= devices.MAX_CONSUMERS:
         return f"is in use by {devices.MAX_CONSUMERS} pods"
@@ -68,7 +68,7 @@ def _choose(cycle: Cycle, demands: tuple[Demand, ...], slot: int) -> list[Pick] 
         for site in ledger.inventory.remote
         if not isinstance(site, NodeSelector) or nodes.mask(node_selector(site))[slot]
     ]
-    return allocate(ledger.inventory, demands, sites, partial(ledger.is_free, eventually=cycle.imagined))
+    return allocate(ledger.inventory, demands, sites, partial(ledger.is_free, eventually=cycle.dry_run))
 
 
 def _outcomes(cycle: Cycle, demands: tuple[Demand, ...], rows: Rows) -> Scores:
@@ -83,7 +83,7 @@ def _outcomes(cycle: Cycle, demands: tuple[Demand, ...], rows: Rows) -> Scores:
     return np.array([found[slot] for slot in slots], np.float64)
 
 
-def _allotment(inventory: Inventory, claim: ResourceClaim, picks: list[Pick], node: str) -> Allotment:
+def _allocation_result(inventory: Inventory, claim: ResourceClaim, picks: list[Pick], node: str) -> AllocationResult:
     results = [Result(pick.request, *each.id, pick.option.admin_access) for pick in picks for each in pick.offers]
     config = [
         each | {"source": "FromClass", "requests": [pick.request]}
@@ -101,11 +101,11 @@ def _allotment(inventory: Inventory, claim: ResourceClaim, picks: list[Pick], no
     merged = NodeSelectorTerm(
         sum((term.match_expressions for term in terms), ()), sum((term.match_fields for term in terms), ())
     )
-    return Allotment(Results(tuple(results), tuple(config)), NodeSelector((merged,)) if terms else None)
+    return AllocationResult(Results(tuple(results), tuple(config)), NodeSelector((merged,)) if terms else None)
 
 
 class DynamicResources(Plugin):
-    rehearses = True
+    reserves_in_dry_run = True
 
     def __init__(self, args: Json) -> None:
         """kube-scheduler's `filterTimeout` has nothing to apply to: the search is bounded by its steps."""
@@ -123,8 +123,11 @@ class DynamicResources(Plugin):
             return
         cluster, ledger = cycle.cluster, cycle.cluster.devices
         for claim in _claims(cycle):
-            if (allotment := ledger.allotment(claim)) and allotment.node_selector:
-                yield reasons.DEVICES_OUT_OF_REACH, ~cluster.nodes.evaluate(node_selector(allotment.node_selector))
+            if (allocation_result := ledger.allocation_result(claim)) and allocation_result.node_selector:
+                yield (
+                    reasons.DEVICES_OUT_OF_REACH,
+                    ~cluster.nodes.evaluate(node_selector(allocation_result.node_selector)),
+                )
         if not (demands := _demands(_unallocated(cycle))):
             return
         # The plain count respects room that is held for others, and tells preemption how much to free.
@@ -136,7 +139,7 @@ class DynamicResources(Plugin):
         for resource, count in needed.items():
             yield reasons.shortage(resource), (lacking := cluster.resources.free(resource) < count)
             short |= lacking
-        key = (demands, cycle.imagined, ledger.version, cluster.nodes.version if ledger.inventory.remote else 0)
+        key = (demands, cycle.dry_run, ledger.version, cluster.nodes.version if ledger.inventory.remote else 0)
         outcomes = cluster.resources.derive(key, partial(_outcomes, cycle, demands))
         yield reasons.NO_DEVICES, (outcomes == _LACKS) & ~short
         yield reasons.DEVICES_UNDECIDED, outcomes == _UNDECIDED
@@ -159,9 +162,13 @@ class DynamicResources(Plugin):
         grants = []
         for claim in claims:
             own = [pick for pick in picks if fresh[pick.claim] is claim]
-            allotment = ledger.allotment(claim) or _allotment(ledger.inventory, claim, own, node)
+            allocation_result = ledger.allocation_result(claim) or _allocation_result(
+                ledger.inventory, claim, own, node
+            )
             known = ledger.grants.get(claim.key)
-            grants.append(known if known and known.allotment == allotment else Grant(claim.key, allotment))
+            grants.append(
+                known if known and known.allocation_result == allocation_result else Grant(claim.key, allocation_result)
+            )
         cycle.marks += tuple(grants)
         cycle.state[self.name] = list(zip(claims, grants, strict=True))
         return None
@@ -182,8 +189,8 @@ class DynamicResources(Plugin):
                 raise LookupError(f'ResourceClaim "{meta.name}" was deleted')
             if not current.status.allocation:
                 # Once set it cannot change, so the API server refuses this if another scheduler has come first.
-                status["allocation"] = grant.allotment
+                status["allocation"] = grant.allocation_result
                 ledger.promise(grant)
-            elif current.status.allocation != grant.allotment:
+            elif current.status.allocation != grant.allocation_result:
                 raise LookupError(f'ResourceClaim "{meta.name}" was allocated by someone else')
             yield Patch(f"{path}/status", {"metadata": {"uid": meta.uid}, "status": status}, "strategic-merge")

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from heddle.cluster.constraints import counts_in, satisfied
+from heddle.cluster.constraint_masks import counts_in, satisfied
 from heddle.framework import Cycle, Plugin, Reason, Rejections, Scores, Slots, reasons, relative_to_best
 from heddle.match.expr import Count, Has, Not, conjuncts
 from heddle.policy.constraints import Constraint

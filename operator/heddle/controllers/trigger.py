@@ -4,11 +4,11 @@ import asyncio
 import math
 
 
-class Bell:
+class Trigger:
     def __init__(self) -> None:
         self._event = asyncio.Event()
 
-    def ring(self) -> None:
+    def fire(self) -> None:
         self._event.set()
 
     async def wait(self, timeout: float = math.inf) -> None:

@@ -47,18 +47,18 @@ def _in_range(cluster: Cluster, count: Count, pod: PodFacts, placed: bool) -> Ma
     nodes = cluster.nodes
     column = None if count.scope == "NODE" else nodes.label(cluster.config.scopes.key(count.scope))
     against, towards = _counted(count, pod.app, placed)
-    own = against.holds(pod)
+    own = against.matches(pod)
     itself = own and placed
 
     def by_domain(tally: Tally) -> Tally:
         return column.fold(tally) if column else tally
 
     # A node without the scope's label is in no domain, so nothing can be promised there.
-    holds = column.codes > 0 if column else nodes.present
+    in_range = column.codes > 0 if column else nodes.present
     if count.most < MAX_NUMBER:
-        holds = holds & (by_domain(cluster.counts.matching(against)) <= count.most + itself)
+        in_range = in_range & (by_domain(cluster.counts.matching(against)) <= count.most + itself)
     if count.least:
         tally = cluster.counts.matching(towards)
         if not (own and tally.sum() == itself):  # the first pod of a group that seeks its own kind starts anywhere
-            holds = holds & (by_domain(tally) >= count.least + itself)
-    return holds
+            in_range = in_range & (by_domain(tally) >= count.least + itself)
+    return in_range

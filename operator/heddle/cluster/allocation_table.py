@@ -13,7 +13,7 @@ from heddle.cluster.nodes import Nodes
 VACANT = -1  # the state of a row that is not in use
 
 
-class Census:
+class AllocationTable:
     """Each allocation has a row for as long as it is charged."""
 
     def __init__(self, nodes: Nodes, allocations: Iterable[Allocation]) -> None:
@@ -21,7 +21,7 @@ class Census:
         self.rows: dict[Allocation, int] = {}
         self.queues: dict[str, int] = {}  # their codes
         self.slot, self.queue, self.priority, self.state = (np.zeros(0, np.intp) for _ in range(4))
-        self.borrower, self.spared = np.zeros(0, np.bool_), np.zeros(0, np.bool_)
+        self.borrower, self.non_evictable = np.zeros(0, np.bool_), np.zeros(0, np.bool_)
         self._requests: dict[str, NDArray[np.float64]] = {}
         self._vacant: list[int] = []
         for allocation in allocations:
@@ -44,7 +44,10 @@ class Census:
         pod, node = allocation.pod, self._nodes.records[allocation.slot]
         self.slot[row], self.priority[row], self.state[row] = allocation.slot, pod.spec.priority, allocation.state
         self.queue[row] = self.queues.setdefault(allocation.decision.queue, len(self.queues))
-        self.borrower[row], self.spared[row] = bool(node and allocation.borrows(node.partition)), allocation.spared
+        self.borrower[row], self.non_evictable[row] = (
+            bool(node and allocation.borrows(node.partition)),
+            allocation.non_evictable,
+        )
         for resource, column in self._requests.items():
             column[row] = pod.requests.get(resource)
 
@@ -53,7 +56,7 @@ class Census:
         size = old + 64 + old // 4
         self._vacant = list(range(size - 1, old - 1, -1))
         columns: dict[str, Any] = vars(self)
-        for name in ("slot", "queue", "priority", "state", "borrower", "spared"):
+        for name in ("slot", "queue", "priority", "state", "borrower", "non_evictable"):
             columns[name] = grown(columns[name], size)
         self._requests = {resource: grown(column, size) for resource, column in self._requests.items()}
         self.state[old:] = VACANT

@@ -21,7 +21,7 @@ class Rejection(NamedTuple):
     nodes: Mask
 
 
-class Breadth(IntEnum):
+class FailureScope(IntEnum):
     """Which other pods would fail too, among those with the same spec and settings."""
 
     POD = 0  # none is known to
@@ -29,23 +29,23 @@ class Breadth(IntEnum):
     ANY_SIZE = 2  # whatever their CPU and memory too
 
 
-class Verdict(NamedTuple):
+class Diagnosis(NamedTuple):
     """Why a pod waits."""
 
     condition: str
     message: str
     wakes: frozenset[Change]
     retry_after: float
-    breadth: Breadth = Breadth.POD
+    scope: FailureScope = FailureScope.POD
 
-    def noting(self, remark: str, retry_after: float) -> "Verdict":
+    def noting(self, remark: str, retry_after: float) -> "Diagnosis":
         return self._replace(
             message=f"{self.message} {remark}".strip()[:MAX_NOTE], retry_after=min(self.retry_after, retry_after)
         )
 
 
-def refusal(reason: Reason) -> Verdict:
-    return Verdict(reason.condition, reason.text[:MAX_NOTE], frozenset(reason.wakes), reason.retry_after)
+def unschedulable(reason: Reason) -> Diagnosis:
+    return Diagnosis(reason.condition, reason.text[:MAX_NOTE], frozenset(reason.wakes), reason.retry_after)
 
 
 def funnel(rejections: list[Rejection], present: Mask) -> Iterator[Rejection]:
@@ -60,27 +60,27 @@ def funnel(rejections: list[Rejection], present: Mask) -> Iterator[Rejection]:
         yield from merged.values()
 
 
-def diagnose(rejections: list[Rejection], present: Mask) -> Verdict:
+def diagnose(rejections: list[Rejection], present: Mask) -> Diagnosis:
     losses = [(each.reason, np.count_nonzero(each.nodes)) for each in funnel(rejections, present)]
     causes = ", ".join(f"{count} {reason.text}" for reason, count in losses) or "the cluster has none"
-    return Verdict(
+    return Diagnosis(
         next((reason.condition for reason, _ in losses if reason.condition != UNSCHEDULABLE), UNSCHEDULABLE),
         f"0/{np.count_nonzero(present)} nodes are available: {causes}."[:MAX_NOTE],
         frozenset({Change.NODE}.union(*(reason.wakes for reason, _ in losses))),
         min((reason.retry_after for reason, _ in losses), default=Reason("").retry_after),
-        _breadth(rejections, present),
+        _scope(rejections, present),
     )
 
 
-def _breadth(rejections: list[Rejection], present: Mask) -> Breadth:
+def _scope(rejections: list[Rejection], present: Mask) -> FailureScope:
     left, sized = present, False
     for _, reason, nodes in rejections:
         # A default spread applies to a pod or not by its labels.
         if reason is NO_TOPOLOGY_LABEL or not _IMPERSONAL.issuperset(reason.wakes):
             if (nodes & present).any():
-                return Breadth.POD
+                return FailureScope.POD
         elif reason.condition != UNSCHEDULABLE:  # such as a queue's maximum
             sized = sized or bool(nodes.any())
         elif reason not in _SIZES:
             left = left & ~nodes
-    return Breadth.SAME_SIZE if sized or left.any() else Breadth.ANY_SIZE
+    return FailureScope.SAME_SIZE if sized or left.any() else FailureScope.ANY_SIZE

@@ -10,7 +10,7 @@ import msgspec
 import structlog
 from yarl import URL
 
-from heddle.controllers.bell import Bell
+from heddle.controllers.trigger import Trigger
 from heddle.engine.admission import matching, tenancy
 from heddle.engine.engine import Engine
 from heddle.kube.certificates import KeyPair
@@ -58,7 +58,7 @@ def _contains(stored: Any, wanted: Any) -> bool:
     return bool(stored == wanted)
 
 
-class Registrar:
+class AdmissionConfigController:
     def __init__(
         self, client: Client, engine: Engine, installation: Installation, serve_with: Callable[[KeyPair], None]
     ) -> None:
@@ -67,14 +67,14 @@ class Registrar:
         self._user = ""
         self._owners: list[Json] = []
         self.covered: set[object] = set()  # the policies, and the partitions' names, that admission enforces now
-        self.bell = Bell()
+        self.trigger = Trigger()
 
     async def run(self) -> None:
         while True:
-            await self.bell.wait(CHECK_EVERY)
+            await self.trigger.wait(CHECK_EVERY)
             if not await self.register():
                 await asyncio.sleep(2)
-                self.bell.ring()
+                self.trigger.fire()
 
     async def register(self) -> bool:
         catalog, config = self._engine.catalog, self._engine.cluster.config

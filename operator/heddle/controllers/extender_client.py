@@ -8,13 +8,13 @@ import aiohttp
 import msgspec
 import structlog
 
-from heddle.controllers.bell import Bell
+from heddle.controllers.trigger import Trigger
 from heddle.engine.engine import Engine
 from heddle.engine.sources import Source
 from heddle.kube.client import ApiError, Client
 from heddle.kube.extenders import Extender
 from heddle.kube.watch import Watch
-from heddle.model.effects import Advice, ExtenderBinding
+from heddle.model.effects import ExtenderBinding, ExtenderResult
 from heddle.model.pod import Pod
 from heddle.model.resources import NODES, PODS
 from heddle.model.wire import Json, Object, decoder
@@ -31,11 +31,11 @@ class _WholeNode(NamedTuple):
     raw: msgspec.Raw
 
 
-class Consultant:
-    def __init__(self, client: Client, engine: Engine, decide: Bell) -> None:
+class ExtenderClient:
+    def __init__(self, client: Client, engine: Engine, decide: Trigger) -> None:
         self._client, self._engine, self._scheduler, self._decide = client, engine, engine.scheduler, decide
         self._nodes: dict[str, msgspec.Raw] = {}
-        self.bell = Bell()
+        self.trigger = Trigger()
 
     async def run(self) -> None:
         configs = self._scheduler.cluster.config.extenders
@@ -54,32 +54,32 @@ class Consultant:
     async def _consult_next(self) -> None:
         scheduler = self._scheduler
         if not (lot := scheduler.next_to_consult()):
-            await self.bell.wait()
+            await self.trigger.wait()
             return
         for task in [task for task in lot.tasks.values() if task.alone]:
             try:
-                task.advice = await self._ask(task.pod, *scheduler.candidates(task, time.time()))
+                task.extender_result = await self._ask(task.pod, *scheduler.candidates(task, time.time()))
             except _FAULTS as error:
                 log.warning("extender failed", pod=str(task.pod), error=str(error))
-                task.advice = Advice(frozenset(), failure=f"An extender failed: {error}")
+                task.extender_result = ExtenderResult(frozenset(), failure=f"An extender failed: {error}")
         if self._engine.advance(now := time.time()):  # otherwise resources have changed, and the lot is in line again
             scheduler.consulted(lot, now)
-        self._decide.ring()
+        self._decide.fire()
         await asyncio.sleep(0)
 
-    async def _ask(self, pod: Pod, names: list[str], victims: dict[str, list[Pod]]) -> Advice:
-        advice = Advice(frozenset(names))
+    async def _ask(self, pod: Pod, names: list[str], victims: dict[str, list[Pod]]) -> ExtenderResult:
+        extender_result = ExtenderResult(frozenset(names))
         whole = await self._client.get(PODS.path(pod.name, pod.namespace)) if names or victims else None
         if whole is None:
-            return Advice(frozenset())
+            return ExtenderResult(frozenset())
         extenders = [each for each in self._extenders if each.config.wants(pod.requests)]
         for extender in extenders:
             try:
                 if names and extender.config.filter_verb:
-                    names = await extender.filter(whole, names, advice)
+                    names = await extender.filter(whole, names, extender_result)
                 if victims and extender.config.preempt_verb:
-                    advice.victims = await extender.preempt(whole, await self._described(victims, extender))
-                    victims = {node: self._pods(node, uids) for node, uids in advice.victims.items()}
+                    extender_result.victims = await extender.preempt(whole, await self._described(victims, extender))
+                    victims = {node: self._pods(node, uids) for node, uids in extender_result.victims.items()}
             except _FAULTS as error:
                 if not extender.config.ignorable:
                     raise
@@ -87,10 +87,10 @@ class Consultant:
         for extender in extenders:
             try:
                 if len(names) > 1 and extender.config.prioritize_verb:
-                    await extender.prioritize(whole, names, advice)
+                    await extender.prioritize(whole, names, extender_result)
             except _FAULTS as error:
                 log.warning("extender's scores ignored", pod=str(pod), error=str(error))
-        return advice
+        return extender_result
 
     def _pods(self, node: str, uids: set[str]) -> list[Pod]:
         return [pod for pod in self._scheduler.cluster.pods_on(node) if pod.uid in uids]

@@ -26,7 +26,7 @@ class Shape(NamedTuple):
 
 
 @dataclass(eq=False)
-class Typical:
+class WorkloadProfile:
     """A picture that stays as it is, so that what is computed from it can be kept."""
 
     counts: list[tuple[Shape, int]]
@@ -36,8 +36,8 @@ class Typical:
 class _Seen:
     counts: Counter[Shape] = field(default_factory=Counter)
     total: int = 0
-    since_picture: int = 0
-    picture: Typical = field(default_factory=lambda: Typical([]))
+    since_profile: int = 0
+    profile: WorkloadProfile = field(default_factory=lambda: WorkloadProfile([]))
 
 
 def _coarse(amount: int) -> int:
@@ -51,7 +51,7 @@ def _size(requests: Requests) -> tuple[str, int, int, int] | None:
     return (gpu, requests.get(gpu), _coarse(requests.get("cpu")), _coarse(requests.get("memory"))) if gpu else None
 
 
-class Workload:
+class ShapeHistogram:
     def __init__(self) -> None:
         self._seen: dict[str, _Seen] = {}
 
@@ -59,20 +59,20 @@ class Workload:
         if size := _size(pod.requests):
             seen = self._seen.get(partition) or self._seen.setdefault(partition, _Seen())
             seen.counts[Shape(*size, required_nodes(pod.spec))] += 1
-            seen.total, seen.since_picture = seen.total + 1, seen.since_picture + 1
+            seen.total, seen.since_profile = seen.total + 1, seen.since_profile + 1
             if seen.total > MEMORY:
                 seen.counts = Counter(
                     {shape: (count + 1) // 2 for shape, count in seen.counts.most_common(MEMORY // 8)}
                 )
                 seen.total = seen.counts.total()
 
-    def typical(self, partition: str) -> Typical:
+    def profile(self, partition: str) -> WorkloadProfile:
         """Those that ask for the most GPUs in all. It is drawn anew whenever a tenth of the pods are new."""
         seen = self._seen.get(partition, _NOTHING)
-        if seen.since_picture * 10 > seen.total:
+        if seen.since_profile * 10 > seen.total:
             ranked = sorted(seen.counts.items(), key=lambda pair: -pair[0].gpus * pair[1])
-            seen.picture, seen.since_picture = Typical(ranked[:TYPICAL]), 0
-        return seen.picture
+            seen.profile, seen.since_profile = WorkloadProfile(ranked[:TYPICAL]), 0
+        return seen.profile
 
 
 _NOTHING = _Seen()

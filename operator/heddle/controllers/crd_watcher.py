@@ -14,7 +14,7 @@ import structlog
 
 from heddle.api.catalog import Catalog
 from heddle.api.kinds import KINDS, Kind
-from heddle.controllers.bell import Bell
+from heddle.controllers.trigger import Trigger
 from heddle.kube.client import ApiError, Client
 from heddle.model import names
 from heddle.model.errors import PlainError
@@ -41,11 +41,11 @@ async def read_kind(client: Client, kind: Kind) -> list[Json]:
         raise
 
 
-class Declarations:
+class CrdWatcher:
     def __init__(self, client: Client, catalog: Catalog, declare: Callable[[Kind, list[Json]], object]) -> None:
         self._client, self._catalog, self._declare = client, catalog, declare
         self._changed: set[Kind] = set()
-        self._bell = Bell()
+        self._trigger = Trigger()
         self.broken = False
 
     async def load(self) -> None:
@@ -68,7 +68,7 @@ class Declarations:
         pause, relist_at = 6.0, time.monotonic() + 2  # short at first, to cover deletions before Kopf is watching
         try:
             while True:
-                await self._bell.wait(relist_at - time.monotonic())
+                await self._trigger.wait(relist_at - time.monotonic())
                 await asyncio.sleep(_GATHER)
                 if time.monotonic() >= relist_at:
                     self._changed.update(KINDS)
@@ -94,10 +94,10 @@ class Declarations:
             self._declare(kind, bodies)
 
     def _heard(self, kind: Kind, name: str, state: tuple[str, int] | None) -> None:
-        known = self._catalog.shelves[kind].declared.get(name)
+        known = self._catalog.by_kind[kind].declared.get(name)
         if state != (known and (known.uid, known.generation)):  # else it is only a status that changed
             self._changed.add(kind)
-            self._bell.ring()
+            self._trigger.fire()
 
     def _kopf(self, main: asyncio.AbstractEventLoop, stop: threading.Event) -> None:
         import kopf  # here, so that the second it takes does not delay the start
