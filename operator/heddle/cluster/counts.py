@@ -12,30 +12,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heddle.cluster.allocation import Allocation
-from heddle.cluster.arrays import Recent
 from heddle.cluster.marks import marks_of
 from heddle.match.expr import Expr, In, anchors, disjuncts
 from heddle.match.facts import NAMESPACE_LABEL
 from heddle.match.index import Index
 from heddle.match.terms import Term
+from heddle.model.caches import Cache
 
 Tally = NDArray[np.float64]  # whole numbers, in the type that np.bincount sums
-Postings = dict[str, set[Allocation]]  # by a fact's value
+Postings = dict[str, dict[Allocation, None]]  # by a fact's value; unlike a set's, a dict's order is repeatable
 
 BUDGET = 16 * 2**20  # bytes, for each of the two kinds of array
 _POSTED_KEYS = 32
 
 
 class Counts:
+    """A ledger: every array that it keeps equals a fresh count over the allocations."""
+
     def __init__(self, allocations: Mapping[str, Allocation]) -> None:
         self._allocations = allocations
-        self._postings = Recent[str, Postings](_POSTED_KEYS)
+        self._postings = Cache[str, Postings](_POSTED_KEYS)
         self._slots_by_mark: dict[Hashable, dict[int, int]] = {}
         self.terms = Index[Term]()  # those of the pods that are on a node, by the pods that they select
         self.resize(0)
 
     def matching(self, expr: Expr) -> Tally:
         """The pods for which an expression holds."""
+        if expr not in self._matching:
+            self._queries.add(expr, expr)
         return self._matching.fetch(expr, partial(self._count, expr))
 
     def marked(self, mark: Hashable) -> Tally:
@@ -63,9 +67,9 @@ class Counts:
             if (value := allocation.get(key)) is None:
                 continue
             if sign > 0:
-                postings[value].add(allocation)
+                postings[value][allocation] = None
             elif len(postings[value]) > 1:
-                postings[value].remove(allocation)
+                del postings[value][allocation]
             else:
                 del postings[value]
         if self._matching:
@@ -77,8 +81,8 @@ class Counts:
     def resize(self, size: int) -> None:
         self._size, limit = size, BUDGET // (8 * max(size, 1024))
         self._queries = Index[Expr]()
-        self._matching = Recent[Expr, Tally](limit, self._queries.remove)
-        self._marked = Recent[Hashable, Tally](limit)
+        self._matching = Cache[Expr, Tally](limit, self._queries.remove)
+        self._marked = Cache[Hashable, Tally](limit)
 
     def namespaces_changed(self) -> None:
         """Facts about pods have changed without their being charged again."""
@@ -87,20 +91,19 @@ class Counts:
             del self._postings[key]
 
     def _count(self, expr: Expr) -> Tally:
-        self._queries.add(expr, expr)
         slots = np.array([allocation.slot for allocation in self.select(expr)], np.intp)
         return np.bincount(slots, minlength=self._size).astype(np.float64)
 
     def _posted(self, anchor: In) -> list[Collection[Allocation]]:
         def build() -> Postings:
-            postings: Postings = defaultdict(set)
+            postings: Postings = defaultdict(dict)
             for allocation in self._allocations.values():
                 if (value := allocation.get(anchor.key)) is not None:
-                    postings[value].add(allocation)
+                    postings[value][allocation] = None
             return postings
 
         postings = self._postings.fetch(anchor.key, build)
-        return [postings[value] for value in anchor.values if value in postings]
+        return [postings[value] for value in sorted(anchor.values) if value in postings]
 
     def _charge_mark(self, mark: Hashable, slot: int, sign: int) -> None:
         if mark not in self._slots_by_mark:

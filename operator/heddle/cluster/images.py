@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from heddle.cluster.arrays import Recent, Scores
+from heddle.cluster.arrays import Scores
+from heddle.model.caches import Cache
 from heddle.model.node import Image
 
 
 class Images:
     def __init__(self) -> None:
         self._sizes: dict[str, dict[int, int]] = {}  # by name, then slot
-        self._arrays = Recent[str, Scores](128)
+        self._arrays = Cache[str, Scores](128)
 
     def __bool__(self) -> bool:
         return bool(self._sizes)

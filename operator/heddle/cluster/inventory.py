@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from heddle.cluster.arrays import Recent
 from heddle.model import names
 from heddle.model.affinity import NodeSelector
+from heddle.model.caches import Cache
 from heddle.model.devices import Attribute, Device, DeviceClass, DeviceId, Selector, Slice, SliceSpec
 
 # A node's name, the selector of the nodes that reach a device over the network, or None for all nodes.
@@ -42,7 +42,7 @@ class Inventory:
         for pool in pools.values():
             self._add(pool)
         self.remote = list(dict.fromkeys(each.site for each in self.offers.values() if not isinstance(each.site, str)))
-        self._selections = Recent[tuple[Selector, ...], Selection](64)
+        self._selections = Cache[tuple[Selector, ...], Selection](64)
         self.capacity: dict[str, dict[str, int]] = {}  # by node, then by resource
         self.largest = Counter[str]()  # by class: the most that one site has
         self.local: set[str] = set()  # the classes that have no device on the network

@@ -1,14 +1,15 @@
 """Nodes as columns. Each has a slot, which is its position in every array."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from heddle.cluster.arrays import Mask, Recent, grown
+from heddle.cluster.arrays import Mask, grown
 from heddle.match.expr import And, Count, Expr, In, Leaf, Not, Or
+from heddle.model.caches import Cache, Versioned, keyed
 from heddle.model.node import Node
 
 V = TypeVar("V", bound=Hashable)
@@ -25,6 +26,10 @@ class Column(Generic[V]):
 
     def encode(self, node: Node | None) -> int:
         return self.code_of.setdefault(self._read(node), len(self.code_of)) if node else 0
+
+    def tolist(self) -> list[V | None]:
+        values = list(self.code_of)
+        return [values[code] for code in self.codes]
 
     def map(self, function: Callable[[V | None], Any], dtype: DTypeLike = np.bool_) -> NDArray[Any]:
         """Apply a function to every node, at the cost of one call for each distinct value."""
@@ -61,7 +66,10 @@ def _healthy(node: Node) -> bool:
 
 
 class Nodes:
-    """A slot is also held for a node that is not there, while pods are bound to its name."""
+    """The slots, and the columns over them. Every array has `size` elements, and every column is up to date.
+
+    A name keeps its slot while there is a node of that name, or pods are bound to it. `present` is true for the former.
+    """
 
     def __init__(self) -> None:
         self.size = 0
@@ -72,8 +80,8 @@ class Nodes:
         self.present: Mask = np.zeros(0, np.bool_)
         self.updating: Mask = np.zeros(0, np.bool_)  # Heddle has yet to write its labels or taints
         self._vacant: list[int] = []
-        self._columns = Recent[Hashable, Column[Any]](256)
-        self._derived = Recent[Hashable, Any](1024)
+        self._columns = Cache[Hashable, Column[Any]](256)
+        self._derived = Cache[Hashable, Any](1024)
 
     def get(self, name: str) -> Node | None:
         return self.records[self.slots[name]] if name in self.slots else None
@@ -119,10 +127,17 @@ class Nodes:
     def members(self, *partitions: str) -> Mask:
         return self.cached((_partition, partitions), lambda: self.partitions.among(frozenset(partitions)))
 
-    def cached(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Something computed from the nodes alone, kept until one of them changes. Never modify it."""
-        value: T = self._derived.fetch(key, build)
+    def cached(self, key: Hashable, build: Callable[[], T], reads: Sequence[Versioned] = ()) -> T:
+        """Something computed from the nodes and `reads` alone, kept until one of them changes. Never modify it."""
+        value: T = self._derived.fetch(keyed(key, reads), build)
         return value
+
+    def side_cache(self, key: Hashable, limit: int) -> Cache[Hashable, Any]:
+        """For values too many to share the room of `cached`. It is emptied when a node changes."""
+        cache: Cache[Hashable, Any] = (
+            self._derived.recall(key) if key in self._derived else self._derived.keep(key, Cache(limit))
+        )
+        return cache
 
     def mask(self, expr: Expr) -> Mask:
         """The nodes for which an expression over their labels holds."""

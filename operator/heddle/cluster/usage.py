@@ -8,6 +8,7 @@ from typing import NamedTuple
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.nodes import Nodes
 from heddle.model import names
+from heddle.model.caches import Cache
 from heddle.model.node import Node
 from heddle.queues.shares import Share, divide, exceeds
 from heddle.queues.tree import Tree
@@ -44,7 +45,7 @@ class Usage:
         self.tree = Tree({})
         self._accounts: dict[tuple[str, str, str], Account] = defaultdict(lambda: defaultdict(int))
         self._visited: dict[str, set[str]] = defaultdict(set)  # by queue: the partitions that it has had pods in
-        self._shares: dict[str, dict[str, Share]] = {}
+        self._shares = Cache[str, dict[str, Share]](4096)  # by partition; follows `tree` and `capacity`
         self.apps: dict[tuple[str, str], App] = {}  # by queue and application; none for a pod that is one by itself
         self.running_apps = Counter[str]()  # by queue, those below it included
         self.priorities: dict[str, Counter[int]] = defaultdict(Counter)  # by queue
@@ -90,12 +91,11 @@ class Usage:
         return workers < size
 
     def shares(self, partition: str) -> dict[str, Share]:
-        if partition not in self._shares:
-            capacity = {
-                resource: total for resource, total in self.capacity[partition].items() if total and resource != "pods"
-            }
-            self._shares[partition] = divide(self.tree, partition, capacity)
-        return self._shares[partition]
+        def build() -> dict[str, Share]:
+            offered = self.capacity[partition].items()
+            return divide(self.tree, partition, {name: total for name, total in offered if total and name != "pods"})
+
+        return self._shares.fetch(partition, build)
 
     def share_ratio(self, queue: str, partition: str) -> tuple[bool, float, float]:
         """Lower goes first: queues with a guarantee, by use over it and then by its size; then the others by use."""

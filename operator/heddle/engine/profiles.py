@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 from heddle.api.config import Config, Plugins, PluginSet, ProfileConfig
 from heddle.api.schema import explain, suggestion
 from heddle.framework import Plugin
+from heddle.framework.outside import OutsidePlugin
 from heddle.framework.profile import Profile
 from heddle.model.wire import Json
 from heddle.plugins.registry import DEFAULTS, LEGACY_NAMES
@@ -126,10 +127,10 @@ def _find(name: str) -> type[Plugin]:
     return plugin
 
 
-def _create(name: str, args: Json) -> Plugin:
+def _create(name: str, args: Json) -> Plugin | OutsidePlugin:
     plugin = _find(name)
     try:
-        return plugin(args)
+        return plugin(args) if name in _BUILT_IN else OutsidePlugin(plugin(args))
     except Exception as error:
         raise ValueError(
             f"plugin {name}: {explain(error) if isinstance(error, ValueError) else repr(error)}"

@@ -14,7 +14,7 @@ from heddle.engine.engine import Engine
 from heddle.explain.suggestions import Adviser
 from heddle.explain.trial import foreign_task, run, trial
 from heddle.framework import reasons
-from heddle.framework.cycle import Cycle
+from heddle.framework.cycle import CycleState
 from heddle.framework.diagnosis import Diagnosis, funnel
 from heddle.model import names, quantity
 from heddle.model.pod import Pod, decode_pod
@@ -195,7 +195,7 @@ def _holds_room(pod: Pod) -> bool:
     return pod.unscheduled is not None and reasons.ROOM_IS_HELD in pod.unscheduled.message
 
 
-def _funnel(cycle: Cycle) -> list[Json]:
+def _funnel(cycle: CycleState) -> list[Json]:
     left = cycle.cluster.nodes.present
     steps = [{"rule": "", "text": "in the cluster", "lost": 0, "left": int(left.sum())}] if cycle.rejections else []
     for plugin, reason, nodes in funnel(cycle.rejections, left):
@@ -204,7 +204,7 @@ def _funnel(cycle: Cycle) -> list[Json]:
     return steps
 
 
-def _nearest(cycle: Cycle) -> list[Json]:
+def _nearest(cycle: CycleState) -> list[Json]:
     """The nodes that fail on the fewest counts, and then lack the least."""
     table, free = cycle.cluster.nodes, cycle.cluster.resources.free
     if not cycle.rejections:

@@ -1,4 +1,4 @@
-"""One attempt to place one pod: what plugins read, and where they leave notes for their later points."""
+"""One scheduling cycle, as the scheduler and the built-in plugins see it. Outside plugins get `view.Cycle`."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -21,7 +21,9 @@ _BORROWING = (Toleration(names.PARTITION, "Exists"),)
 
 
 @dataclass(slots=True, eq=False)
-class Cycle:
+class CycleState:
+    """One try to place one pod. It serves once: Reserve plugins use up the notes that their filters left."""
+
     cluster: Cluster
     pod: Pod
     settings: Settings
@@ -31,7 +33,7 @@ class Cycle:
     """The pods that Permit plugins hold, by uid."""
     extender_result: ExtenderResult | None = None
     dry_run: bool = False
-    """Whether it is a simulation of what would fit once the pods taken out have really gone."""
+    """Whether it only asks what would fit once the pods taken out have really gone."""
     state: dict[str, Any] = field(default_factory=dict)
     """Plugins' notes, each under the plugin's name."""
     rejections: list[Rejection] = field(default_factory=list)

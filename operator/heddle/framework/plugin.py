@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, Protocol
 
 from heddle.cluster.arrays import Mask, Scores, Slots
-from heddle.framework.cycle import Cycle
 from heddle.framework.permit import Wait
 from heddle.framework.reasons import Reason
+from heddle.framework.view import Cycle
 from heddle.model.effects import Effect
 from heddle.model.pod import Pod
 from heddle.model.wire import Json
@@ -21,7 +21,7 @@ class Plugin:
     name: ClassVar[str]
     """Its name in profiles: the class's, unless set."""
     reserves_in_dry_run: ClassVar[bool] = False
-    """Whether its `reserve` only adds to `cycle.marks`, so that preemption may call it in a simulation."""
+    """For built-ins: whether its `reserve` changes only the cycle, so that a dry run may call it."""
 
     def __init__(self, args: Json) -> None:
         """`args` come from the profile's pluginConfig. Raise ValueError to refuse them."""

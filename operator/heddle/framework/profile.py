@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from heddle.cluster.arrays import Mask, Scores, Slots
-from heddle.framework import plugin as points
-from heddle.framework.cycle import Cycle
+from heddle.framework.cycle import CycleState
 from heddle.framework.diagnosis import Rejection
 from heddle.framework.permit import Wait
 from heddle.framework.reasons import Reason
@@ -43,22 +42,24 @@ def _checked(point: str, answer: Any) -> Any:
 
 @dataclass(eq=False)
 class Profile:
+    """For each extension point, the plugins that have its method, in the order in which they run."""
+
     name: str
     sample: int  # percentageOfNodesToScore
-    queue_sort: list[points.QueueSort] = field(default_factory=list)
-    pre_enqueue: list[points.PreEnqueue] = field(default_factory=list)
-    pre_filter: list[points.PreFilter] = field(default_factory=list)
-    filter: list[points.Filter] = field(default_factory=list)
-    post_filter: list[points.PostFilter] = field(default_factory=list)
-    demote: list[points.Demote] = field(default_factory=list)
-    pre_score: list[points.PreScore] = field(default_factory=list)
-    score: list[points.Score] = field(default_factory=list)
-    reserve: list[points.Reserve] = field(default_factory=list)
-    unreserve: list[points.Unreserve] = field(default_factory=list)
-    permit: list[points.Permit] = field(default_factory=list)
-    pre_bind: list[points.PreBind] = field(default_factory=list)
-    bind: list[points.Bind] = field(default_factory=list)
-    post_bind: list[points.PostBind] = field(default_factory=list)
+    queue_sort: list[Any] = field(default_factory=list)
+    pre_enqueue: list[Any] = field(default_factory=list)
+    pre_filter: list[Any] = field(default_factory=list)
+    filter: list[Any] = field(default_factory=list)
+    post_filter: list[Any] = field(default_factory=list)
+    demote: list[Any] = field(default_factory=list)
+    pre_score: list[Any] = field(default_factory=list)
+    score: list[Any] = field(default_factory=list)
+    reserve: list[Any] = field(default_factory=list)
+    unreserve: list[Any] = field(default_factory=list)
+    permit: list[Any] = field(default_factory=list)
+    pre_bind: list[Any] = field(default_factory=list)
+    bind: list[Any] = field(default_factory=list)
+    post_bind: list[Any] = field(default_factory=list)
     weights: dict[str, int] = field(default_factory=dict)
     preempts: bool = False  # by priority; reclaim is the Partitions' to switch on
     opaque: bool = False  # it has a plugin from outside, which may tell any two pods apart
@@ -67,12 +68,12 @@ class Profile:
         key: tuple[Any, ...] = self._first("queue_sort", self.queue_sort, pod)
         return key
 
-    def run_pre_filter(self, cycle: Cycle) -> Reason | None:
+    def run_pre_filter(self, cycle: CycleState) -> Reason | None:
         """What rules the pod out, whatever the node."""
         reason: Reason | None = self._first("pre_enqueue", self.pre_enqueue, cycle.pod)
         return reason or self._first("pre_filter", self.pre_filter, cycle)
 
-    def run_filter(self, cycle: Cycle) -> Mask:
+    def run_filter(self, cycle: CycleState) -> Mask:
         """The nodes that pass every filter. The cycle keeps the rejections, to explain a failure with."""
         blocked, cycle.rejections = ~cycle.cluster.nodes.present, []
         try:
@@ -86,7 +87,7 @@ class Profile:
             raise PluginError(plugin, "filter", error) from error
         return ~blocked
 
-    def run_demote(self, cycle: Cycle, feasible: Mask) -> Mask:
+    def run_demote(self, cycle: CycleState, feasible: Mask) -> Mask:
         try:
             for plugin in self.demote:
                 for _, nodes in plugin.demote(cycle):
@@ -96,7 +97,7 @@ class Profile:
             raise PluginError(plugin, "demote", error) from error
         return feasible
 
-    def run_score(self, cycle: Cycle, nodes: Slots) -> Scores:
+    def run_score(self, cycle: CycleState, nodes: Slots) -> Scores:
         self._first("pre_score", self.pre_score, cycle, nodes)
         total = np.zeros(len(nodes))
         try:
@@ -108,16 +109,16 @@ class Profile:
             raise PluginError(plugin, "score", error) from error
         return total
 
-    def run_reserve(self, cycle: Cycle, node: str) -> Reason | None:
+    def run_reserve(self, cycle: CycleState, node: str) -> Reason | None:
         reason: Reason | None = self._first("reserve", self.reserve, cycle, node)
         return reason
 
-    def dry_run_reserve(self, cycle: Cycle, node: str) -> None:
-        self._first(
-            "reserve", [each for each in self.reserve if getattr(each, "reserves_in_dry_run", False)], cycle, node
-        )
+    def dry_run_reserve(self, cycle: CycleState, node: str) -> Reason | None:
+        harmless = [each for each in self.reserve if each.reserves_in_dry_run]
+        reason: Reason | None = self._first("reserve", harmless, cycle, node)
+        return reason
 
-    def run_unreserve(self, cycle: Cycle, node: str) -> list[PluginError]:
+    def run_unreserve(self, cycle: CycleState, node: str) -> list[PluginError]:
         """Every plugin gets to undo its reservation, even if one before it raises."""
         errors = []
         for plugin in reversed(self.unreserve):
@@ -127,7 +128,7 @@ class Profile:
                 errors.append(PluginError(plugin, "unreserve", error))
         return errors
 
-    def run_permit(self, cycle: Cycle, node: str) -> Reason | dict[str, float]:
+    def run_permit(self, cycle: CycleState, node: str) -> Reason | dict[str, float]:
         """A reason to give the node up, or else the time-outs of the plugins that want to wait."""
         timeouts = {}
         for plugin in self.permit:
@@ -138,17 +139,17 @@ class Profile:
                 timeouts[plugin.name] = answer.timeout
         return timeouts
 
-    def run_post_filter(self, cycle: Cycle) -> list[Effect]:
+    def run_post_filter(self, cycle: CycleState) -> list[Effect]:
         return list(self._effects("post_filter", self.post_filter, cycle))
 
-    def run_pre_bind(self, cycle: Cycle, node: str) -> Iterator[Effect]:
+    def run_pre_bind(self, cycle: CycleState, node: str) -> Iterator[Effect]:
         return self._effects("pre_bind", self.pre_bind, cycle, node)
 
-    def run_bind(self, cycle: Cycle, node: str) -> Effect | None:
+    def run_bind(self, cycle: CycleState, node: str) -> Effect | None:
         effect: Effect | None = self._first("bind", self.bind, cycle, node)
         return effect
 
-    def run_post_bind(self, cycle: Cycle, node: str) -> Iterator[Effect]:
+    def run_post_bind(self, cycle: CycleState, node: str) -> Iterator[Effect]:
         return self._effects("post_bind", self.post_bind, cycle, node)
 
     @staticmethod

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from heddle.cluster.arrays import Recent
 from heddle.kube.client import ApiError, Client
+from heddle.model.caches import Lru
 from heddle.model.events import Event
 
 log = structlog.get_logger()
@@ -21,20 +21,21 @@ _WRITERS = 8
 
 
 class Events:
+    """The Events that are yet to be sent, oldest first."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._queue: deque[tuple[Event, float]] = deque(maxlen=BACKLOG)
         self._next_at = 0.0
         self._filled = asyncio.Event()
-        self._said = Recent[Event, float](16_384)
+        self._said = Lru[Event, float](16_384)
 
     def emit(self, event: Event) -> None:
         now = time.time()
         if event.warning:
             if now - self._said.get(event, 0) < REPEAT_AFTER:
                 return
-            self._said.pop(event, None)
-            self._said.fetch(event, lambda: now)
+            self._said.keep(event, now)
         self._queue.append((event, now))
         self._filled.set()
 

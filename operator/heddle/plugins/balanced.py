@@ -4,7 +4,8 @@ import numpy as np
 
 from heddle.api.schema import Model
 from heddle.cluster.arrays import Rows
-from heddle.framework import MAX_SCORE, Cycle, Plugin, Scores, Slots
+from heddle.framework import MAX_SCORE, Plugin, Scores, Slots
+from heddle.framework.cycle import CycleState
 from heddle.model.wire import Json
 from heddle.plugins.fit import CPU_AND_MEMORY, Weighted, considered
 
@@ -17,7 +18,7 @@ class NodeResourcesBalancedAllocation(Plugin):
     def __init__(self, args: Json) -> None:
         self._resources = BalancedArgs.model_validate(args).resources or CPU_AND_MEMORY
 
-    def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
+    def score(self, cycle: CycleState, nodes: Slots) -> Scores | None:
         resources, requests = cycle.cluster.resources, cycle.pod.requests
         if not cycle.spreading or not any(requests.get(each.name) for each in self._resources):
             return None

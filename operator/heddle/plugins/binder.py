@@ -1,6 +1,7 @@
 """Binds the pod, and stores the decision in the same write."""
 
-from heddle.framework import Cycle, Plugin
+from heddle.framework import Plugin
+from heddle.framework.cycle import CycleState
 from heddle.model import names
 from heddle.model.decision import encode_decision
 from heddle.model.effects import Binding
@@ -8,7 +9,7 @@ from heddle.model.resources import PODS
 
 
 class DefaultBinder(Plugin):
-    def bind(self, cycle: Cycle, node: str) -> Binding:
+    def bind(self, cycle: CycleState, node: str) -> Binding:
         pod = cycle.pod
         # Names get reused: the uid makes sure that it is this pod. The version stops a request that arrives late,
         # after this process has given the place up, or another has taken over and dealt with the pod.

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from heddle.framework import Cycle, Effect, Plugin, Rejections, Scores, Slots, reasons
+from heddle.framework import Effect, Plugin, Rejections, Scores, Slots, reasons
+from heddle.framework.cycle import CycleState
 from heddle.match.expr import one_of
 from heddle.model.effects import ExtenderBinding
 from heddle.model.node import NODE_NAME
@@ -11,7 +12,7 @@ _NAMED_OBJECTIONS = 4  # in a message
 
 
 class Extenders(Plugin):
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         if not (extender_result := cycle.extender_result):
             return
         nodes = cycle.cluster.nodes
@@ -25,13 +26,13 @@ class Extenders(Plugin):
             yield reason, nodes.evaluate(one_of(NODE_NAME, names))
         yield reasons.NOT_PUT_TO_EXTENDER, ~nodes.evaluate(one_of(NODE_NAME, extender_result.asked))
 
-    def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
+    def score(self, cycle: CycleState, nodes: Slots) -> Scores | None:
         if not (cycle.extender_result and cycle.extender_result.scores):
             return None
         names, scores = cycle.cluster.nodes.names, cycle.extender_result.scores
         return np.array([scores.get(names[slot], 0) for slot in nodes], np.float64)
 
-    def bind(self, cycle: Cycle, node: str) -> Effect | None:
+    def bind(self, cycle: CycleState, node: str) -> Effect | None:
         for extender in cycle.cluster.config.extenders:
             if extender.bind_verb and extender.wants(cycle.pod.requests):
                 return ExtenderBinding(cycle.pod, node)

@@ -8,7 +8,8 @@ from pydantic import Field
 
 from heddle.api.schema import Model, Rule
 from heddle.cluster.arrays import Rows
-from heddle.framework import MAX_SCORE, Cycle, Plugin, Rejections, Scores, Slots, reasons
+from heddle.framework import MAX_SCORE, Plugin, Rejections, Scores, Slots, reasons
+from heddle.framework.cycle import CycleState
 from heddle.model import names
 from heddle.model.requests import SCORED, Requests
 from heddle.model.wire import Json
@@ -83,7 +84,7 @@ class NodeResourcesFit(Plugin):
         self._table = ratio.table() if ratio and self._strategy.type == "RequestedToCapacityRatio" else None
         self._ignores = bool(self._args.ignored_resources or self._args.ignored_resource_groups)
 
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         free = cycle.cluster.resources.free
         for resource, amount in cycle.pod.requests.amounts:
             if not (
@@ -91,7 +92,7 @@ class NodeResourcesFit(Plugin):
             ):
                 yield reasons.shortage(resource), free(resource) < amount
 
-    def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
+    def score(self, cycle: CycleState, nodes: Slots) -> Scores | None:
         if not cycle.spreading:
             return None
         resources, requests = cycle.cluster.resources, cycle.pod.requests

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from heddle.framework import MAX_SCORE, Cycle, Plugin, Scores, Slots
+from heddle.framework import MAX_SCORE, Plugin, Scores, Slots
+from heddle.framework.cycle import CycleState
 from heddle.framework.scores import TIE_BREAK
 
 _NEGLIGIBLE, _PLENTY = 23 * 2**20, 1000 * 2**20  # bytes; the second for each container
@@ -13,7 +14,7 @@ def _tagged(image: str) -> str:
 
 
 class ImageLocality(Plugin):
-    def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
+    def score(self, cycle: CycleState, nodes: Slots) -> Scores | None:
         images, table, wanted = cycle.cluster.images, cycle.cluster.nodes, cycle.pod.footprint.images
         if not (images and (present := [name for name in map(_tagged, wanted) if images.nodes_with(name)])):
             return None

@@ -6,7 +6,8 @@ import msgspec
 import numpy as np
 
 from heddle.api.schema import Model
-from heddle.framework import Cycle, Plugin, Rejections, Scores, Slots, reasons, relative_to_best
+from heddle.framework import Plugin, Rejections, Scores, Slots, reasons, relative_to_best
+from heddle.framework.cycle import CycleState
 from heddle.match import selectors
 from heddle.match.expr import ALWAYS
 from heddle.model import affinity
@@ -22,13 +23,13 @@ class NodeAffinity(Plugin):
         added = AffinityArgs.model_validate(args).added_affinity
         self._added = decoder(affinity.NodeAffinity)(msgspec.json.encode(added))
 
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         if self._added.required:
             yield reasons.NOT_IN_PROFILE, ~cycle.cluster.nodes.mask(selectors.node_selector(self._added.required))
         if (required := selectors.required_nodes(cycle.pod.spec)) != ALWAYS:
             yield reasons.NOT_SELECTED, ~cycle.cluster.nodes.mask(required)
 
-    def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
+    def score(self, cycle: CycleState, nodes: Slots) -> Scores | None:
         own, table = cycle.pod.spec.affinity.node_affinity, cycle.cluster.nodes
         if not (terms := self._added.preferred + (own.preferred if own else ())):
             return None

@@ -4,17 +4,17 @@ A node's free GPUs are stranded for a shape of pod that cannot run there, for la
 because it must run on other nodes. The score is by how little a placement adds to that, over the typical shapes.
 """
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
-from heddle.cluster.arrays import Amounts, Mask, Recent, Rows
+from heddle.cluster.arrays import Amounts, Mask, Rows
 from heddle.cluster.shapes import TYPICAL, WorkloadProfile
 from heddle.cluster.state import Cluster
-from heddle.framework import Cycle, Plugin, Scores, Slots
+from heddle.framework import Plugin, Scores, Slots
+from heddle.framework.cycle import CycleState
 from heddle.framework.scores import TIE_BREAK
 from heddle.model import names
 from heddle.model.requests import Requests
@@ -96,23 +96,25 @@ def _fragmentation_delta(cluster: Cluster, table: _FragmentationTable, requests:
 
 
 class GpuPacking(Plugin):
-    def pre_score(self, cycle: Cycle, nodes: Slots) -> None:
+    def pre_score(self, cycle: CycleState, nodes: Slots) -> None:
         if cycle.pod.requests.gpus:
             cycle.spreading = 0
         elif _gpu_nodes(cycle.cluster)[nodes].any():
             cycle.spreading = TIE_BREAK
 
-    def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
+    def score(self, cycle: CycleState, nodes: Slots) -> Scores | None:
         cluster, requests = cycle.cluster, cycle.pod.requests
         if not requests.gpus and not (with_gpus := _gpu_nodes(cluster)[nodes]).all():
             return np.where(with_gpus, 0, _OFF_GPU_NODES) if with_gpus.any() else None
         # A borrower must spare the shapes of the partition that it is in.
         partition = node.partition if (node := cluster.nodes.records[int(nodes[0])]) else names.DEFAULT
         profile = cluster.shapes.profile(partition)
-        tables = cluster.nodes.cached(profile, lambda: _tables(cluster, profile, cluster.nodes.members(partition)))
+        tables = cluster.nodes.cached(
+            (profile, partition), lambda: _tables(cluster, profile, cluster.nodes.members(partition))
+        )
         if not tables:
             return None
-        known = cluster.nodes.cached((profile, Recent), lambda: Recent[Hashable, Scores](1024))
+        known = cluster.nodes.side_cache((_fragmentation_delta, profile), limit=1024)
 
         def compute(rows: Rows) -> Scores:
             delta = reduce(np.add, (_fragmentation_delta(cluster, table, requests, rows) for table in tables)).round(9)
@@ -124,6 +126,8 @@ class GpuPacking(Plugin):
             """Mostly one node has changed, and to a state that others have been in."""
             if isinstance(rows, slice) or len(rows) > 1:
                 return compute(rows)
-            return known.fetch((requests, *(each.state(cluster, rows[0]) for each in tables)), lambda: compute(rows))
+            state = (requests, *(each.state(cluster, rows[0]) for each in tables))
+            scores: Scores = known.fetch(state, lambda: compute(rows))
+            return scores
 
-        return cluster.resources.derive((profile, cluster.nodes.version, requests), recall).take(nodes)
+        return cluster.resources.derive((profile, requests), recall, reads=[cluster.nodes]).take(nodes)

@@ -3,14 +3,17 @@
 import msgspec
 
 from heddle.cluster.marks import UNACCOUNTED
-from heddle.framework import Cycle, Plugin, Reason, Rejections, reasons
+from heddle.framework import Plugin, Reason, Rejections, reasons
+from heddle.framework.cycle import CycleState
 from heddle.model import names
 from heddle.model.node import Node
 from heddle.policy.settings import ANYWHERE
 
 
 class Partition(Plugin):
-    def pre_filter(self, cycle: Cycle) -> Reason | None:
+    reserves_in_dry_run = True
+
+    def pre_filter(self, cycle: CycleState) -> Reason | None:
         cluster, name = cycle.cluster, cycle.settings.partition
         if cycle.pod.fault:
             return reasons.FAILED.of(cycle.pod.fault)
@@ -25,15 +28,15 @@ class Partition(Plugin):
             return reasons.INVALID.of(f'Partition "{name}"', declared.fault)
         return None if name in (names.DEFAULT, ANYWHERE) else reasons.NO_PARTITION.of(name)
 
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         settings = cycle.settings
         yield reasons.OUTSIDE_PARTITION.of(settings.partition), ~cycle.reach
 
-    def demote(self, cycle: Cycle) -> Rejections:
+    def demote(self, cycle: CycleState) -> Rejections:
         if cycle.settings.lenders:
             yield reasons.OUTSIDE_PARTITION.of(names.DEFAULT), ~cycle.home
 
-    def reserve(self, cycle: Cycle, node: str) -> None:
+    def reserve(self, cycle: CycleState, node: str) -> None:
         if cycle.settings.lenders and not cycle.home[cycle.cluster.nodes.slots[node]]:
             cycle.decision = msgspec.structs.replace(cycle.decision, borrowed=True)
 
@@ -48,7 +51,7 @@ class SettledNodes(Plugin):
     Nor does one that is being drained, whatever the pod tolerates, or one whose use is not known.
     """
 
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         nodes = cycle.cluster.nodes
         if (
             cycle.decision.queue

@@ -5,7 +5,8 @@ from functools import lru_cache
 import numpy as np
 
 from heddle.cluster.constraint_masks import counts_in, satisfied
-from heddle.framework import Cycle, Plugin, Reason, Rejections, Scores, Slots, reasons, relative_to_best
+from heddle.framework import Plugin, Reason, Rejections, Scores, Slots, reasons, relative_to_best
+from heddle.framework.cycle import CycleState
 from heddle.match.expr import Count, Has, Not, conjuncts
 from heddle.policy.constraints import Constraint
 
@@ -25,11 +26,11 @@ def _reason(constraint: Constraint) -> Reason:
 
 
 class Placement(Plugin):
-    def pre_filter(self, cycle: Cycle) -> Reason | None:
+    def pre_filter(self, cycle: CycleState) -> Reason | None:
         fault = cycle.settings.constraints.fault
         return reasons.INVALID.of(*fault) if fault else None
 
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         cluster = cycle.cluster
         for constraint in cycle.settings.constraints.hard:
             fails = ~satisfied(cluster, constraint.expr, cycle.facts)
@@ -43,7 +44,7 @@ class Placement(Plugin):
 
 
 class PlacementPreference(Plugin):
-    def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
+    def score(self, cycle: CycleState, nodes: Slots) -> Scores | None:
         if not (soft := cycle.settings.constraints.soft):
             return None
         total = np.zeros(len(nodes))

@@ -6,7 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from heddle.api.schema import Model
-from heddle.framework import MAX_SCORE, Cycle, Mask, Plugin, Rejections, Scores, Slots, reasons
+from heddle.framework import MAX_SCORE, Mask, Plugin, Rejections, Scores, Slots, reasons
+from heddle.framework.cycle import CycleState
 from heddle.match.expr import Has, Not, all_of
 from heddle.match.facts import HELD
 from heddle.match.terms import Term, terms_of
@@ -22,7 +23,7 @@ class InterPodAffinity(Plugin):
     def __init__(self, args: Json) -> None:
         self._args = AffinityArgs.model_validate(args)
 
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         nodes, counts = cycle.cluster.nodes, cycle.cluster.counts
         own = [term for term in terms_of(cycle.pod.spec.affinity, cycle.pod.namespace) if not term.weight]
         if attracting := [term for term in own if term.attracts]:
@@ -34,7 +35,7 @@ class InterPodAffinity(Plugin):
             if not (term.attracts or term.weight):
                 yield reasons.THEIR_ANTI_AFFINITY, nodes.label(term.key).fold(counts.marked(term)) > 0
 
-    def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
+    def score(self, cycle: CycleState, nodes: Slots) -> Scores | None:
         counts = cycle.cluster.counts
         own = [term for term in terms_of(cycle.pod.spec.affinity, cycle.pod.namespace) if term.weight]
         if not own and self._args.ignore_preferred_terms_of_existing_pods:
@@ -51,13 +52,13 @@ class InterPodAffinity(Plugin):
         return np.floor(MAX_SCORE * ((total - lowest) / (highest - lowest))) if highest > lowest else None
 
     @staticmethod
-    def _theirs(cycle: Cycle) -> list[Term]:
+    def _theirs(cycle: CycleState) -> list[Term]:
         """The terms of placed pods that select this one."""
         terms = cycle.cluster.counts.terms
         return terms.matching(cycle.facts) if terms else []
 
     @staticmethod
-    def _far(cycle: Cycle, terms: list[Term]) -> Mask:
+    def _far(cycle: CycleState, terms: list[Term]) -> Mask:
         """A neighbour counts only if it matches every term. The first pod of a group may start anywhere."""
         wanted = all_of(*(term.selects for term in terms))
         tally = cycle.cluster.counts.matching(all_of(wanted, Not(Has(HELD))))

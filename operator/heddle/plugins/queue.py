@@ -1,12 +1,13 @@
 """A pod's queue must admit it, and have room for it."""
 
-from heddle.framework import Cycle, Plugin, Reason, Rejections, reasons
+from heddle.framework import Plugin, Reason, Rejections, reasons
+from heddle.framework.cycle import CycleState
 from heddle.framework.quota import over_quota
 from heddle.queues.tree import QueueNode
 
 
 class Queue(Plugin):
-    def pre_filter(self, cycle: Cycle) -> Reason | None:
+    def pre_filter(self, cycle: CycleState) -> Reason | None:
         cluster, name, namespace = cycle.cluster, cycle.decision.queue, cycle.pod.namespace
         if not name:  # exempt
             return None
@@ -26,7 +27,7 @@ class Queue(Plugin):
             return reasons.QUEUE_FORBIDDEN.of(name, f'has no access to partition "{cycle.settings.partition}"')
         return self._new_app_refused(cycle, queue_node)
 
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         if not (name := cycle.decision.queue):
             return
         usage, healthy, partition = cycle.cluster.usage, cycle.cluster.nodes.healthy, cycle.settings.partition
@@ -37,7 +38,7 @@ class Queue(Plugin):
             yield reasons.UNCOUNTED, ~healthy
 
     @staticmethod
-    def _new_app_refused(cycle: Cycle, leaf: QueueNode) -> Reason | None:
+    def _new_app_refused(cycle: CycleState, leaf: QueueNode) -> Reason | None:
         usage = cycle.cluster.usage
         for queue_node in leaf.path:
             most = queue_node.queue.max_running_apps

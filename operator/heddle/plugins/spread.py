@@ -9,7 +9,8 @@ import numpy as np
 
 from heddle.api.schema import Model, Rule
 from heddle.cluster.stores import may_select
-from heddle.framework import MAX_SCORE, Cycle, Mask, Plugin, Rejections, Scores, Slots, reasons
+from heddle.framework import MAX_SCORE, Mask, Plugin, Rejections, Scores, Slots, reasons
+from heddle.framework.cycle import CycleState
 from heddle.match.expr import ALWAYS, NEVER, Expr, Has, Not, all_of, equals
 from heddle.match.facts import NAMESPACE, TERMINATING
 from heddle.match.selectors import label_map, label_selector, required_nodes
@@ -50,7 +51,7 @@ def _compile(
     return _Spread(given, selects, counted)
 
 
-def _siblings(cycle: Cycle) -> Expr:
+def _siblings(cycle: CycleState) -> Expr:
     """The pods behind the same Services and of the same owner."""
     pod, stores = cycle.pod, cycle.cluster.stores
     merged: dict[str, str] = {}
@@ -79,7 +80,7 @@ class PodTopologySpread(Plugin):
         listed = decoder(tuple[SpreadConstraint, ...])(msgspec.json.encode(parsed.default_constraints))
         self._defaults = _SYSTEM_DEFAULTS if self._system else listed
 
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         if not (spreads := self._spreads(cycle, HARD)):
             return
         cluster = cycle.cluster
@@ -94,7 +95,7 @@ class PodTopologySpread(Plugin):
             too_full = totals + spread.selects.matches(cycle.pod.labels) - lowest > spread.given.max_skew
             yield reasons.SKEWED, too_full.take(column.codes) & keyed
 
-    def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
+    def score(self, cycle: CycleState, nodes: Slots) -> Scores | None:
         unasked = self._system and not cycle.pod.spec.topology_spread_constraints
         if (unasked and not cycle.spreading) or not (spreads := self._spreads(cycle, SOFT)):
             return None
@@ -119,7 +120,7 @@ class PodTopologySpread(Plugin):
         scores[scored] = np.floor(MAX_SCORE * (worst + crowding.min() - crowding) / worst) if worst else MAX_SCORE
         return scores * cycle.spreading if unasked else scores
 
-    def _spreads(self, cycle: Cycle, when: str) -> list[_Spread]:
+    def _spreads(self, cycle: CycleState, when: str) -> list[_Spread]:
         pod = cycle.pod
         own = pod.spec.topology_spread_constraints
         if not (given := [each for each in own or self._defaults if each.when_unsatisfiable == when]):
@@ -134,12 +135,12 @@ def _keys(spreads: list[_Spread]) -> tuple[str, ...]:
     return tuple([spread.given.topology_key for spread in spreads])
 
 
-def _with_keys(cycle: Cycle, spreads: list[_Spread]) -> Mask:
+def _with_keys(cycle: CycleState, spreads: list[_Spread]) -> Mask:
     nodes, keys = cycle.cluster.nodes, _keys(spreads)
     return nodes.cached((_with_keys, keys), lambda: nodes.evaluate(all_of(*map(Has, keys))))
 
 
-def _eligible(cycle: Cycle, given: SpreadConstraint, needed: list[_Spread]) -> tuple[Scores, Slots]:
+def _eligible(cycle: CycleState, given: SpreadConstraint, needed: list[_Spread]) -> tuple[Scores, Slots]:
     """One for each node whose pods count, and the codes of the domains that those nodes form."""
     nodes = cycle.cluster.nodes
     column = nodes.label(given.topology_key)  # part of the key, since one that is built anew has other codes

@@ -10,7 +10,6 @@ import numpy as np
 from heddle.cluster.nodes import Column, Nodes
 from heddle.framework import (
     MAX_SCORE,
-    Cycle,
     Effect,
     Mask,
     Patch,
@@ -22,6 +21,7 @@ from heddle.framework import (
     reasons,
     relative_to_best,
 )
+from heddle.framework.cycle import CycleState
 from heddle.model.node import Node
 from heddle.model.resources import PODS
 from heddle.model.taints import NO_EXECUTE, Taint, Toleration, patience, tolerated
@@ -59,10 +59,10 @@ def barred(nodes: Nodes, tolerations: tuple[Toleration, ...]) -> list[tuple[Reas
 
 
 class TaintToleration(Plugin):
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         return barred(cycle.cluster.nodes, cycle.tolerations)
 
-    def score(self, cycle: Cycle, nodes: Slots) -> Scores | None:
+    def score(self, cycle: CycleState, nodes: Slots) -> Scores | None:
         table, tolerations = cycle.cluster.nodes, cycle.tolerations
 
         def objections() -> Scores | None:
@@ -78,7 +78,7 @@ class TaintToleration(Plugin):
 class TimedToleration(Plugin):
     """A node that would evict the pod again is its last choice."""
 
-    def demote(self, cycle: Cycle) -> Rejections:
+    def demote(self, cycle: CycleState) -> Rejections:
         nodes, tolerations = cycle.cluster.nodes, cycle.tolerations
 
         def evicts(taints: Taints | None) -> bool:
@@ -94,7 +94,7 @@ class TimedToleration(Plugin):
 class GrantedTolerations(Plugin):
     """Kubelets and taint controllers know only the pod, so NoExecute tolerations that it was granted go onto it."""
 
-    def pre_bind(self, cycle: Cycle, node: str) -> Iterator[Effect]:
+    def pre_bind(self, cycle: CycleState, node: str) -> Iterator[Effect]:
         pod = cycle.pod
         if missing := [each for each in cycle.settings.granted if each.effect in ("", NO_EXECUTE)]:
             tolerations = msgspec.to_builtins([*pod.spec.tolerations, *missing])

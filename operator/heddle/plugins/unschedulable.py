@@ -1,6 +1,7 @@
 """A cordoned node takes only pods that tolerate that."""
 
-from heddle.framework import Cycle, Plugin, Rejections, reasons
+from heddle.framework import Plugin, Rejections, reasons
+from heddle.framework.cycle import CycleState
 from heddle.model.node import Node
 from heddle.model.taints import NO_SCHEDULE, Taint, tolerated
 
@@ -12,7 +13,7 @@ def _cordoned(node: Node) -> bool:
 
 
 class NodeUnschedulable(Plugin):
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         nodes, tolerations = cycle.cluster.nodes, cycle.tolerations
 
         def rejections() -> Rejections:

@@ -8,6 +8,7 @@ from heddle.match.expr import NEVER, Expr
 from heddle.match.facts import namespace_facts
 from heddle.match.index import Index
 from heddle.model import names
+from heddle.model.caches import Cache
 from heddle.model.problem import Problem
 from heddle.model.wire import Labels
 
@@ -27,6 +28,8 @@ class QueueNode:
 
 
 class Tree:
+    """The queues of one moment. It never changes: an edit makes a new one. It always has the queue `default`."""
+
     def __init__(self, queues: Mapping[str, Queue]) -> None:
         self.default_declared = names.DEFAULT in queues
         self.nodes = {name: QueueNode(queue) for name, queue in {names.DEFAULT: Queue(names.DEFAULT), **queues}.items()}
@@ -40,18 +43,17 @@ class Tree:
             inherited = parent.default_partition if parent and parent.default_partition in queue.allowances else None
             queue_node.default_partition = queue.default_partition or inherited
             self._admitting.add(queue_node, queue_node.admits)
-        self._serving: dict[str, tuple[Labels, dict[str, None]]] = {}
+        self._serving = Cache[tuple[str, Labels], dict[str, None]](65_536)
 
     def admitting(self, namespace: str, labels: Labels) -> Collection[str]:
         """The queues that admit a namespace: those that take pods first, and then by name."""
-        if namespace not in self._serving or self._serving[namespace][0] is not labels:
+
+        def build() -> dict[str, None]:
             found = self._admitting.matching(namespace_facts(namespace, labels))
             ordered = sorted(found, key=lambda queue_node: (bool(queue_node.children), queue_node.name))
-            self._serving[namespace] = (
-                labels,
-                dict.fromkeys([queue_node.name for queue_node in ordered] or [names.DEFAULT]),
-            )
-        return self._serving[namespace][1]
+            return dict.fromkeys([queue_node.name for queue_node in ordered] or [names.DEFAULT])
+
+        return self._serving.fetch((namespace, labels), build)
 
     def path(self, name: str) -> tuple[QueueNode, ...]:
         return self.nodes[name].path if name in self.nodes else ()

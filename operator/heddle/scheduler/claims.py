@@ -8,7 +8,7 @@ import numpy as np
 
 from heddle.cluster.allocation import State
 from heddle.cluster.arrays import Mask
-from heddle.framework.cycle import Cycle
+from heddle.framework.cycle import CycleState
 from heddle.scheduler.lots import Task, demands
 from heddle.scheduler.placement import Placer
 from heddle.scheduler.rights import Aim, Rights
@@ -94,7 +94,7 @@ class Claimant:
                     return plan.slot
         return None
 
-    def _plans(self, task: Task, hunt: Hunt, cycle: Cycle, region: Mask, claim: Claim) -> list[Plan]:
+    def _plans(self, task: Task, hunt: Hunt, cycle: CycleState, region: Mask, claim: Claim) -> list[Plan]:
         spent = claim.spent
         if not task.extender_result or task.extender_result.victims is None or len(self._tasks) > 1:
             return hunt.plans(task, cycle, region, COMPARED if len(self._tasks) == 1 else COMPARED_IN_A_UNIT, spent)

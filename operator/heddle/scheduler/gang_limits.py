@@ -5,7 +5,7 @@ from collections import Counter
 from heddle.cluster.arrays import exact_sum
 from heddle.cluster.state import Cluster
 from heddle.framework import reasons
-from heddle.framework.cycle import Cycle
+from heddle.framework.cycle import CycleState
 from heddle.framework.quota import over_quota
 from heddle.framework.reasons import Reason
 from heddle.model import names, quantity
@@ -23,7 +23,7 @@ def over_maximum(cluster: Cluster, tasks: list[Task]) -> Reason | None:
     return next(filter(None, checks), None)
 
 
-def short_of(cycle: Cycle, needed: dict[str, int]) -> Reason | None:
+def short_of(cycle: CycleState, needed: dict[str, int]) -> Reason | None:
     """Whether there is no room for a PodGroup's minResources, which stand for pods that its first is yet to create."""
     cluster, decision = cycle.cluster, cycle.decision
     if reason := _over(cluster, decision, cycle.pod.namespace, (decision.queue, decision.partition), Counter(needed)):

@@ -11,7 +11,7 @@ from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.arrays import Mask
 from heddle.cluster.state import Cluster
 from heddle.framework import reasons
-from heddle.framework.cycle import Cycle
+from heddle.framework.cycle import CycleState
 from heddle.framework.diagnosis import Diagnosis, diagnose, unschedulable
 from heddle.framework.permit import WaitingPod
 from heddle.framework.profile import PluginError
@@ -29,7 +29,7 @@ class Placement:
     """A pod that has its place, and is yet to be bound there."""
 
     task: Task
-    cycle: Cycle
+    cycle: CycleState
     node: str
     allocation: Allocation
 
@@ -49,14 +49,14 @@ class Placer:
         self.waiting: dict[str, WaitingPod] = {}
         self.errands: list[Effect] = []  # what PostFilter plugins have asked for
 
-    def begin(self, task: Task, now: float) -> Cycle:
-        return Cycle(self.cluster, task.pod, task.settings, task.decision, now, self.waiting, task.extender_result)
+    def begin(self, task: Task, now: float) -> CycleState:
+        return CycleState(self.cluster, task.pod, task.settings, task.decision, now, self.waiting, task.extender_result)
 
-    def imagine(self, task: Task, now: float) -> Cycle:
+    def imagine(self, task: Task, now: float) -> CycleState:
         """A cycle for a cluster that is not as the extenders saw it."""
-        return Cycle(self.cluster, task.pod, task.settings, task.decision, now, self.waiting, dry_run=True)
+        return CycleState(self.cluster, task.pod, task.settings, task.decision, now, self.waiting, dry_run=True)
 
-    def feasible(self, task: Task, cycle: Cycle) -> Mask | Diagnosis:
+    def feasible(self, task: Task, cycle: CycleState) -> Mask | Diagnosis:
         if reason := task.profile.run_pre_filter(cycle):
             return unschedulable(reason)
         if task.extender_result and task.extender_result.failure:
@@ -64,7 +64,7 @@ class Placer:
         feasible = task.profile.run_filter(cycle)
         return feasible if feasible.any() else diagnose(cycle.rejections, self.cluster.nodes.present)
 
-    def best(self, task: Task, cycle: Cycle, feasible: Mask) -> int:
+    def best(self, task: Task, cycle: CycleState, feasible: Mask) -> int:
         nodes = task.profile.run_demote(cycle, feasible).nonzero()[0]
         if task.profile.sample < 100 and len(nodes) > (size := self._sample_size(task.profile.sample)):
             nodes = np.roll(nodes, self.rng.randrange(len(nodes)))[:size]
@@ -74,7 +74,7 @@ class Placer:
                 nodes = nodes[scores == top]
         return int(nodes[self.rng.randrange(len(nodes))])
 
-    def reserve(self, task: Task, cycle: Cycle, slot: int) -> Placement | Diagnosis:
+    def reserve(self, task: Task, cycle: CycleState, slot: int) -> Placement | Diagnosis:
         node = self.cluster.nodes.names[slot]
         try:
             reason = task.profile.run_reserve(cycle, node)
@@ -118,7 +118,7 @@ class Placer:
         return self.reserve(task, cycle, self.best(task, cycle, feasible))
 
     @staticmethod
-    def _unreserve(task: Task, cycle: Cycle, node: str) -> None:
+    def _unreserve(task: Task, cycle: CycleState, node: str) -> None:
         for error in task.profile.run_unreserve(cycle, node):
             log.error("plugin failed", pod=str(task.pod), error=str(error))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from heddle.cluster.arrays import Amounts, Mask
 from heddle.cluster.constraint_masks import counts_in, satisfied
-from heddle.framework.cycle import Cycle
+from heddle.framework.cycle import CycleState
 from heddle.framework.diagnosis import Diagnosis
 from heddle.framework.reasons import Change
 from heddle.scheduler.lots import Task
@@ -43,7 +43,7 @@ class Group:
 class _Step:
     group: Group
     feasible: Mask
-    cycle: Cycle | None
+    cycle: CycleState | None
     ruled_out: int  # how many of the group's were so before this step
 
 
@@ -165,13 +165,13 @@ class Search:
         least: Mask = step.feasible & (demand == demand[step.feasible].min())
         return least
 
-    def _refiltered(self, task: Task) -> Cycle:
+    def _refiltered(self, task: Task) -> CycleState:
         """A cycle serves once, since Reserve plugins use up the notes that their filters left."""
         cycle = self._placer.begin(task, self._now)
         self._placer.feasible(task, cycle)
         return cycle
 
-    def _put(self, group: Group, cycle: Cycle | None, slot: int) -> bool:
+    def _put(self, group: Group, cycle: CycleState | None, slot: int) -> bool:
         task = group.next
         assert task is not None
         placement = self._placer.reserve(task, cycle or self._refiltered(task), slot)

@@ -12,7 +12,7 @@ import numpy as np
 
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.arrays import Mask
-from heddle.framework.cycle import Cycle
+from heddle.framework.cycle import CycleState
 from heddle.framework.reasons import Change
 from heddle.scheduler.lots import Task
 from heddle.scheduler.placement import Placer
@@ -43,7 +43,7 @@ class Hunt:
         self._shortlist: list[int] = []
         self.obstacle = ""  # something passing that stood in the way
 
-    def plans(self, task: Task, cycle: Cycle, region: Mask, wanted: int, spent: Counter[str]) -> list[Plan]:
+    def plans(self, task: Task, cycle: CycleState, region: Mask, wanted: int, spent: Counter[str]) -> list[Plan]:
         """Up to `wanted` plans, the cheapest first. `cycle` has failed its filters.
 
         `spent` is what earlier victims take from each disruption budget.

@@ -9,10 +9,12 @@ import numpy as np
 from heddle.cluster.arrays import Rows, Scores
 from heddle.cluster.devices import Grant
 from heddle.cluster.inventory import Inventory, Site
-from heddle.framework import Cycle, Effect, Patch, Plugin, Reason, Rejections, reasons
+from heddle.framework import Effect, Patch, Plugin, Reason, Rejections, reasons
+from heddle.framework.cycle import CycleState
 from heddle.match.selectors import node_selector
 from heddle.model import devices, names
 from heddle.model.affinity import NodeSelector, NodeSelectorTerm, Requirement
+from heddle.model.caches import Versioned
 from heddle.model.devices import AllocationResult, Consumer, ResourceClaim, Result, Results
 from heddle.model.resources import RESOURCE_CLAIMS
 from heddle.model.wire import Json
@@ -21,11 +23,11 @@ from heddle.plugins.devices.allocator import Demand, Pick, TooIntricateError, al
 _FITS, _LACKS, _UNDECIDED = 0, 1, 2
 
 
-def _claims(cycle: Cycle) -> list[ResourceClaim]:
+def _claims(cycle: CycleState) -> list[ResourceClaim]:
     return [cycle.cluster.devices.claims[key] for key in dict.fromkeys(cycle.pod.claims) if key]
 
 
-def _unallocated(cycle: Cycle) -> list[ResourceClaim]:
+def _unallocated(cycle: CycleState) -> list[ResourceClaim]:
     return [claim for claim in _claims(cycle) if not cycle.cluster.devices.allocation_result(claim)]
 
 
@@ -33,7 +35,7 @@ def _demands(claims: list[ResourceClaim]) -> tuple[Demand, ...]:
     return tuple((claim.spec.devices.requests, claim.spec.devices.constraints) for claim in claims)
 
 
-def _fault(cycle: Cycle, claim: ResourceClaim | None, generated: bool) -> str | None:
+def _fault(cycle: CycleState, claim: ResourceClaim | None, generated: bool) -> str | None:
     if claim is None:
         return "does not exist yet"
     if claim.metadata.deletion_timestamp:
@@ -60,7 +62,7 @@ def _unmeetable(inventory: Inventory, wanted: devices.Wanted) -> str | None:
     return None
 
 
-def _choose(cycle: Cycle, demands: tuple[Demand, ...], slot: int) -> list[Pick] | None:
+def _choose(cycle: CycleState, demands: tuple[Demand, ...], slot: int) -> list[Pick] | None:
     nodes, ledger = cycle.cluster.nodes, cycle.cluster.devices
     sites: list[Site] = [nodes.names[slot]]
     sites += [
@@ -71,7 +73,7 @@ def _choose(cycle: Cycle, demands: tuple[Demand, ...], slot: int) -> list[Pick] 
     return allocate(ledger.inventory, demands, sites, partial(ledger.is_free, eventually=cycle.dry_run))
 
 
-def _outcomes(cycle: Cycle, demands: tuple[Demand, ...], rows: Rows) -> Scores:
+def _outcomes(cycle: CycleState, demands: tuple[Demand, ...], rows: Rows) -> Scores:
     def outcome(slot: int) -> int:
         try:
             return _LACKS if _choose(cycle, demands, slot) is None else _FITS
@@ -110,7 +112,7 @@ class DynamicResources(Plugin):
     def __init__(self, args: Json) -> None:
         """kube-scheduler's `filterTimeout` has nothing to apply to: the search is bounded by its steps."""
 
-    def pre_filter(self, cycle: Cycle) -> Reason | None:
+    def pre_filter(self, cycle: CycleState) -> Reason | None:
         for entry, key in zip(cycle.pod.spec.resource_claims, cycle.pod.claims, strict=True):
             cycle.cluster.devices.expire(cycle.now)
             claim = cycle.cluster.devices.claims.get(key)
@@ -118,7 +120,7 @@ class DynamicResources(Plugin):
                 return reasons.RESOURCE_CLAIM_NOT_READY.of(entry.resource_claim_name or entry.name, fault)
         return None
 
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         if not cycle.pod.claims:
             return
         cluster, ledger = cycle.cluster, cycle.cluster.devices
@@ -139,12 +141,13 @@ class DynamicResources(Plugin):
         for resource, count in needed.items():
             yield reasons.shortage(resource), (lacking := cluster.resources.free(resource) < count)
             short |= lacking
-        key = (demands, cycle.dry_run, ledger.version, cluster.nodes.version if ledger.inventory.remote else 0)
-        outcomes = cluster.resources.derive(key, partial(_outcomes, cycle, demands))
+        # Which nodes reach a device on the network depends on their labels.
+        reads: list[Versioned] = [ledger, cluster.nodes] if ledger.inventory.remote else [ledger]
+        outcomes = cluster.resources.derive((demands, cycle.dry_run), partial(_outcomes, cycle, demands), reads)
         yield reasons.NO_DEVICES, (outcomes == _LACKS) & ~short
         yield reasons.DEVICES_UNDECIDED, outcomes == _UNDECIDED
 
-    def post_filter(self, cycle: Cycle) -> Iterator[Effect]:
+    def post_filter(self, cycle: CycleState) -> Iterator[Effect]:
         """A claim that nobody uses may be met elsewhere."""
         ledger = cycle.cluster.devices
         for claim in filter(None, map(ledger.claims.get, cycle.pod.claims)):
@@ -152,7 +155,7 @@ class DynamicResources(Plugin):
             if idle and cycle.rejections and devices.FINALIZER in claim.metadata.finalizers:
                 yield ledger.release(claim, cycle.pod)
 
-    def reserve(self, cycle: Cycle, node: str) -> Reason | None:
+    def reserve(self, cycle: CycleState, node: str) -> Reason | None:
         if not cycle.pod.claims:
             return None
         ledger, claims, fresh = cycle.cluster.devices, _claims(cycle), _unallocated(cycle)
@@ -173,11 +176,11 @@ class DynamicResources(Plugin):
         cycle.state[self.name] = list(zip(claims, grants, strict=True))
         return None
 
-    def unreserve(self, cycle: Cycle, node: str) -> None:
+    def unreserve(self, cycle: CycleState, node: str) -> None:
         for claim, _ in cycle.state.get(self.name, ()):
             cycle.cluster.devices.doubt(claim.key)
 
-    def pre_bind(self, cycle: Cycle, node: str) -> Iterator[Effect]:
+    def pre_bind(self, cycle: CycleState, node: str) -> Iterator[Effect]:
         ledger, pod = cycle.cluster.devices, cycle.pod
         for claim, grant in cycle.state.get(self.name, ()):
             meta, status = claim.metadata, dict[str, object](reservedFor=[Consumer("pods", pod.name, pod.uid)])

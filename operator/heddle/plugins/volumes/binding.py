@@ -7,7 +7,8 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from heddle.api.schema import Model
-from heddle.framework import Cycle, Effect, Patch, Plugin, Reason, Rejections, Until, reasons
+from heddle.framework import Effect, Patch, Plugin, Reason, Rejections, Until, reasons
+from heddle.framework.cycle import CycleState
 from heddle.model import storage
 from heddle.model.resources import CLAIMS, VOLUMES
 from heddle.model.storage import Claim, PersistentVolume, Volume
@@ -27,7 +28,7 @@ class _Choice(NamedTuple):
     first: bool  # whether this pod is the one to ask for it
 
 
-def _fault(cycle: Cycle, volume: Volume) -> str | None:
+def _fault(cycle: CycleState, volume: Volume) -> str | None:
     stores, key = cycle.cluster.stores, cycle.pod.claim_key(volume)
     claim = stores.claims.get(key)
     if claim is None:
@@ -45,16 +46,18 @@ def _fault(cycle: Cycle, volume: Volume) -> str | None:
 
 
 class VolumeBinding(Plugin):
+    reserves_in_dry_run = True
+
     def __init__(self, args: Json) -> None:
         self._timeout = BindingArgs.model_validate(args).bind_timeout_seconds
 
-    def pre_filter(self, cycle: Cycle) -> Reason | None:
+    def pre_filter(self, cycle: CycleState) -> Reason | None:
         for volume in cycle.pod.volumes:
             if fault := _fault(cycle, volume):
                 return reasons.CLAIM_NOT_READY.of(cycle.pod.claim_key(volume).partition("/")[2], fault)
         return None
 
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         if not cycle.pod.volumes:
             return
         cluster, claims = cycle.cluster, claims_of(cycle)
@@ -71,7 +74,7 @@ class VolumeBinding(Plugin):
                 (match.choice == matching.NONE) & ~match.provisionable,
             )
 
-    def reserve(self, cycle: Cycle, node: str) -> None:
+    def reserve(self, cycle: CycleState, node: str) -> None:
         if not cycle.state.get(self.name):
             return
         slot, slots_with, choices = cycle.cluster.nodes.slots[node], cycle.cluster.counts.slots_with, []
@@ -82,7 +85,7 @@ class VolumeBinding(Plugin):
             cycle.marks += (mark, matching.taken(volume.key)) if volume else (mark,)
         cycle.state[self.name] = choices
 
-    def pre_bind(self, cycle: Cycle, node: str) -> Iterator[Effect]:
+    def pre_bind(self, cycle: CycleState, node: str) -> Iterator[Effect]:
         choices: list[_Choice] = cycle.state.get(self.name, [])
         for claim, volume, first in choices:
             meta = claim.metadata
@@ -103,7 +106,7 @@ def _annotate(version: str, key: str, value: str) -> Json:
     return {"metadata": {"resourceVersion": version, "annotations": {key: value}}}
 
 
-def _bound(cycle: Cycle, choice: _Choice, node: str) -> bool:
+def _bound(cycle: CycleState, choice: _Choice, node: str) -> bool:
     cluster, before = cycle.cluster, choice.claim.metadata
     claim = cluster.stores.claims.get(choice.claim.key)
     if claim is None or claim.metadata.uid != before.uid:

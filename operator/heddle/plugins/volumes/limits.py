@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from heddle.cluster.marks import ANY_VOLUME
 from heddle.cluster.state import Cluster
 from heddle.cluster.stores import Stores
-from heddle.framework import Cycle, Plugin, Pod, Rejections, Scores, reasons
+from heddle.framework import Plugin, Pod, Rejections, Scores, reasons
+from heddle.framework.cycle import CycleState
 from heddle.model.storage import MIGRATED_PROVISIONERS, Attachment
 
 Attached = tuple[str, str]  # a driver, and its name for a volume
@@ -56,7 +58,7 @@ def _limits(cluster: Cluster, driver: str) -> Scores:
                     limits[cluster.nodes.slots[name]] = each.allocatable.count
         return limits
 
-    return cluster.nodes.cached((_limits, driver, cluster.stores.csi_nodes.version), build)
+    return cluster.nodes.cached((_limits, driver), build, reads=[cluster.stores.csi_nodes])
 
 
 def _attachments(cluster: Cluster) -> Scores:
@@ -64,11 +66,11 @@ def _attachments(cluster: Cluster) -> Scores:
         group = cluster.stores.attachments.group
         return np.array([len(group(_node, name)) for name in cluster.nodes.names], np.float64)
 
-    return cluster.nodes.cached((_attachments, cluster.stores.attachments.version), build)
+    return cluster.nodes.cached(_attachments, build, reads=[cluster.stores.attachments])
 
 
 class NodeVolumeLimits(Plugin):
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         if not cycle.pod.volumes:
             return
         cluster, stores = cycle.cluster, cycle.cluster.stores
@@ -77,10 +79,10 @@ class NodeVolumeLimits(Plugin):
             limits = _limits(cluster, driver)
             # Only a node that may be near its limit has its volumes looked at one by one.
             full = cluster.counts.marked(ANY_VOLUME) + _attachments(cluster) + len(needed) > limits
-            known = cluster.resources.notes((_attached, stores.storage_classes.version))
+            attached_on = cluster.resources.per_node(partial(_attached, cluster), _attached, [stores.storage_classes])
             wanted = {each for each in needed if each[0] == driver}
             for slot in np.flatnonzero(full).tolist():
-                used, attached = known[slot] = known[slot] or _attached(cluster, slot)
+                used, attached = attached_on(slot)
                 new = len(wanted - used)
                 full[slot] = new > 0 and attached[driver] + new > limits[slot]
             yield reasons.TOO_MANY_VOLUMES.of(driver), full

@@ -10,6 +10,7 @@ from heddle.cluster.state import Cluster
 from heddle.framework import Mask, Slots
 from heddle.match.expr import ALWAYS, all_of, any_of, one_of
 from heddle.match.selectors import label_selector, node_selector
+from heddle.model.affinity import NodeSelector
 from heddle.model.storage import Capacity, Claim, PersistentVolume
 
 NONE = -1
@@ -49,11 +50,14 @@ def reach(cluster: Cluster, volume: PersistentVolume) -> Mask:
 
 def _reached_slots(cluster: Cluster, volumes: list[PersistentVolume]) -> list[Slots]:
     """Local volumes come by the thousand, each with a node of its own: too many to keep as masks."""
-    known: dict[object, Slots] = cluster.nodes.cached(_reached_slots, dict)
-    selectors = [volume.spec.node_affinity.required for volume in volumes]
-    for selector in set(selectors).difference(known):
-        known[selector] = np.flatnonzero(cluster.nodes.evaluate(node_selector(selector)))
-    return [known[selector] for selector in selectors]
+    nodes = cluster.nodes
+    known = nodes.side_cache(_reached_slots, limit=100_000)
+
+    def reached(selector: NodeSelector | None) -> Slots:
+        slots: Slots = known.fetch(selector, lambda: np.flatnonzero(nodes.evaluate(node_selector(selector))))
+        return slots
+
+    return [reached(volume.spec.node_affinity.required) for volume in volumes]
 
 
 def _candidates(cluster: Cluster, claim: Claim, enough: int) -> list[PersistentVolume]:
@@ -114,7 +118,7 @@ def _provisionable(cluster: Cluster, claim: Claim) -> Mask:
             any_of(*(label_selector(each.node_topology) for each in capacities if each.has_room_for(claim.size)))
         )
 
-    return allowed & nodes.cached((_provisionable, claim.class_name, claim.size, stores.capacities.version), roomy)
+    return allowed & nodes.cached((_provisionable, claim.class_name, claim.size), roomy, reads=[stores.capacities])
 
 
 def _pinned(cluster: Cluster, claim: Claim) -> Mask | None:

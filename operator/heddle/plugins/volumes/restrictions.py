@@ -1,12 +1,13 @@
 """Storage that cannot be shared: ReadWriteOncePod claims, and inline disks on one node."""
 
 from heddle.cluster.marks import claim_use, disk_use
-from heddle.framework import Cycle, Plugin, Rejections, reasons
+from heddle.framework import Plugin, Rejections, reasons
+from heddle.framework.cycle import CycleState
 from heddle.plugins.volumes.pvcs import claims_of
 
 
 class VolumeRestrictions(Plugin):
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         if not cycle.pod.volumes:
             return
         counts = cycle.cluster.counts

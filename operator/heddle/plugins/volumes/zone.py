@@ -1,6 +1,7 @@
 """A volume labelled with zones or regions is reachable only from there."""
 
-from heddle.framework import Cycle, Plugin, Rejections, reasons
+from heddle.framework import Plugin, Rejections, reasons
+from heddle.framework.cycle import CycleState
 from heddle.match.expr import Expr, Has, Not, all_of, any_of, one_of
 from heddle.plugins.volumes.pvcs import claims_of
 
@@ -19,7 +20,7 @@ def _within(key: str, text: str) -> Expr:
 
 
 class VolumeZone(Plugin):
-    def filter(self, cycle: Cycle) -> Rejections:
+    def filter(self, cycle: CycleState) -> Rejections:
         for claim in claims_of(cycle) if cycle.pod.volumes else ():
             volume = cycle.cluster.stores.volumes.get(claim.spec.volume_name)
             labels = volume.metadata.labels if volume else {}
