@@ -1,43 +1,40 @@
-"""Times the core's decisions alone, with no API server: python -m benchmarks.decide WORKLOAD"""
+"""Times the core alone, on the simulator: python -m benchmarks.decide WORKLOAD"""
 
-import json
 import sys
 import time
 
 from benchmarks.workloads import WORKLOADS
 from heddle.api.config import Config
-from heddle.api.kinds import KINDS
-from heddle.engine import sources
 from heddle.engine.engine import Engine
-from heddle.model.resources import resource_of
+from heddle.simulator.simulator import Simulator
 from tests.builders import namespace
 
 
-def loaded(workload):
-    engine = Engine(Config())
-    feeds = {source.resource: source for source in sources.all_sources(engine)}
+class TimedEngine(Engine):
+    seconds = 0.0
+
+    def step(self, now):
+        started = time.perf_counter()
+        effects = super().step(now)
+        self.seconds += time.perf_counter() - started
+        return effects
+
+
+def seconds_to_decide(workload):
+    """Spent in the engine's steps, until every pod that can be is bound."""
+    simulator = Simulator(lambda: TimedEngine(Config()), time.time())
     objects = [namespace("default"), *map(workload.node, range(workload.nodes)), *workload.others(workload.nodes)]
-    objects += map(workload.waiting, range(workload.pods))
-    for kind in KINDS:
-        engine.declare(kind, [body for body in objects if body["kind"] == kind.name])
-    for number, body in enumerate(objects):
-        if source := feeds.get(resource_of(body)):
-            body["metadata"]["uid"] = str(number)
-            if "priorityClassName" in body.get("spec", {}):
-                body["spec"]["priority"] = 10
-            source.put(source.decode(json.dumps(body).encode()))
-    engine.refresh(time.time())
-    return engine
-
-
-def seconds_to_decide(engine):
-    started, now = time.perf_counter(), time.time()
-    while engine.step(now):
-        pass
-    return time.perf_counter() - started
+    for body in (*objects, *map(workload.waiting, range(workload.pods))):
+        if "priorityClassName" in body.get("spec", {}):
+            body["spec"]["priority"] = 10
+        simulator.api.apply(body)
+    simulator.start()
+    simulator.engine.refresh(simulator.clock.now)
+    simulator.run(1)
+    return simulator.engine.seconds
 
 
 if __name__ == "__main__":
     for workload in WORKLOADS:
         if workload.name in sys.argv[1:]:
-            print(f"{workload.name}: {1000 * seconds_to_decide(loaded(workload)) / workload.pods:.3f} ms a pod")
+            print(f"{workload.name}: {1000 * seconds_to_decide(workload) / workload.pods:.3f} ms a pod")

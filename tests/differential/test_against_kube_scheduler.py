@@ -2,19 +2,21 @@
 
 import json
 import os
+import random
 import time
 
 import numpy as np
 import pytest
 
 from heddle.api.config import Config
-from heddle.engine import sources
 from heddle.engine.engine import Engine
 from heddle.framework.diagnosis import Diagnosis
 from heddle.model.pod import decode_pod
-from heddle.model.resources import plural
+from heddle.model.resources import resource_of
 from heddle.plugins.registry import DEFAULTS
 from heddle.sandbox import binaries
+from heddle.scheduler.cycle import CycleRunner
+from heddle.simulator.simulator import Simulator
 from tests.differential.generate import Generator
 from tests.differential.judge import Judge, Opinion, profiles
 
@@ -26,27 +28,27 @@ STOCK = [default.plugin for default in DEFAULTS if not default.required and defa
 
 class Heddle:
     def __init__(self, objects, **disabled):
-        self.engine = Engine(Config.model_validate({"profiles": profiles(multiPoint=HEDDLES_OWN, **disabled)}))
-        feeds = {source.resource.plural: source for source in sources.all_sources(self.engine)}
-        for body in objects:
-            source = feeds[plural(body["kind"])]
-            source.put(source.decode(json.dumps(body).encode()))
+        config = Config.model_validate({"profiles": profiles(multiPoint=HEDDLES_OWN, **disabled)})
+        simulator = Simulator(lambda: Engine(config), now=0)
+        for resource in dict.fromkeys(map(resource_of, objects)):
+            simulator.api.load(
+                resource, (json.dumps(each).encode() for each in objects if resource_of(each) == resource)
+            )
+        simulator.start()
+        self.engine = simulator.engine
         self.engine.refresh(0)
 
     def ask(self, body):
         scheduler, names = self.engine.scheduler, self.engine.cluster.nodes.names
-        task = scheduler.task(decode_pod(json.dumps(body).encode()))
-        cycle = scheduler.placer.begin(task, 0)
-        feasible = scheduler.placer.feasible(task, cycle)
+        queued = scheduler.queued_pod(decode_pod(json.dumps(body).encode()))
+        runner = CycleRunner(self.engine.cluster, random.Random(0), now=0)
+        cycle, feasible = runner.filter(queued)
         slots = [] if isinstance(feasible, Diagnosis) else np.flatnonzero(feasible)
-        scores = (
-            dict(zip((names[slot] for slot in slots), task.profile.run_score(cycle, slots), strict=True))
-            if len(slots) > 1
-            else {}
-        )
-        opinion = Opinion.of((names[slot] for slot in slots), scores)
+        nodes = [names[slot] for slot in slots]
+        scores = dict(zip(nodes, queued.profile.run_score(cycle, slots), strict=True)) if len(slots) > 1 else {}
+        opinion = Opinion.of(nodes, scores)
         if scores:
-            assert opinion.behind[names[scheduler.placer.best(task, cycle, feasible)]] == 0
+            assert opinion.behind[names[runner.select(queued, cycle, feasible)]] == 0
         return opinion
 
 

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from heddle.sandbox.kubelet import RUN_SECONDS
+from heddle.simulator.kubelet import RUN_SECONDS
 from tests.builders import (
     HOST,
     PARTITION,

@@ -9,8 +9,9 @@ import pytest
 
 from heddle.controllers.probes import Health
 from heddle.kube import lease
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.kube.credentials import Credentials
+from heddle.model.errors import ApiError
 from heddle.model.resources import LEASES
 from tests.builders import attribute, node, partition, pod, queue, taint
 from tests.e2e.harness import eventually, throughout

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from heddle.explain.workloads import apply_patch
+from heddle.simulator.patches import json_patched
 from tests.builders import (
     PARTITION,
     QUEUE,
@@ -108,7 +108,7 @@ def test_each_suggestion_starts_the_pod(cluster, pods):
     for suggestion in answer["suggestions"]:
         cluster.delete("Pod", *names)
         for body in stored:
-            changed = apply_patch(body, suggestion["patch"])
+            changed = json_patched(body, suggestion["patch"])
             changed["metadata"] = {key: changed["metadata"].get(key) for key in ("name", "labels", "annotations")}
             cluster.create(changed)
         eventually(lambda node=suggestion["node"]: node in cluster.running("p").values())

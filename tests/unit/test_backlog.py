@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heddle.scheduler import backlog
-from heddle.scheduler.placement import Placer
+from heddle.scheduler.cycle import CycleRunner
+from heddle.scheduler.queue import scheduling_queue
 from tests.builders import HOST, QUEUE, apart, namespace, near, node, partition, pod, policy, queue
 from tests.unit.world import World
 
@@ -15,16 +15,16 @@ JOBS = 300
 
 
 def attempts(action):
-    with patch.object(Placer, "place", autospec=True, side_effect=Placer.place) as place:
+    with patch.object(CycleRunner, "schedule", autospec=True, side_effect=CycleRunner.schedule) as schedule:
         action()
-    return place.call_count
+    return schedule.call_count
 
 
 def full_cluster(waiting, *objects):
     world = World(node("n", gpus=2), *objects, pod("a", gpus=1), pod("b", gpus=1))
     for number in range(JOBS):
         world.wait(1).add(waiting(number))
-    # The first few were parked one by one, and join their kin when they are next tried.
+    # The first few were parked one by one, and join their failure class when they are next tried.
     return world.remove("Pod", "a")
 
 
@@ -64,13 +64,13 @@ def test_labels_that_a_namespace_had_while_empty_are_not_taken_for_unchanged():
     world = World(node("n"), naming, namespace("team", {"team": "a"}), pod("other"))
     world.add(namespace("team", {"team": "b"}), pod("p", namespace="team", on="n"), namespace("unused"))
     world.add(namespace("team", {"team": "a"}))
-    assert world.engine.cluster.allocations[world.objects["Pod", "p"]["metadata"]["uid"]].decision.tags == ("a",)
+    assert world.engine.cluster.allocations[world.uid("p")].decision.tags == ("a",)
 
 
-def test_the_line_keeps_nothing_of_pods_that_left_a_parked_kin():
+def test_the_line_keeps_nothing_of_pods_that_left_a_parked_failure_class():
     world = full_cluster(lambda number: pod(f"job-{number}", gpus=1, owner=f"Job/j{number}"))
     world.remove("Pod", *(f"job-{number}" for number in range(2, JOBS)))
-    assert len(world.engine.scheduler.backlog._turns._forks) < 10
+    assert len(world.engine.scheduler.queue._order._followers) < 10
 
 
 pods = st.fixed_dictionaries(
@@ -86,11 +86,11 @@ pods = st.fixed_dictionaries(
 
 
 @given(st.lists(pods | pods | st.integers(0, 5), min_size=25, max_size=45), st.booleans())
-def test_kins_change_neither_which_pods_start_nor_which_are_evicted(steps, reclaim):
-    def play(kins_from):
+def test_failure_classes_change_neither_which_pods_start_nor_which_are_evicted(steps, reclaim):
+    def play(classes_from):
         queues = queue("fifo", default=(40, 75)), queue("fair", default=60, ordering="Fair")
         world, history = World(node("n", cpu=12, gpus=4), partition("default", reclaim=reclaim), *queues), []
-        with patch.object(backlog, "KINS_FROM", kins_from):
+        with patch.object(scheduling_queue, "FAILURE_CLASSES_FROM", classes_from):
             for number, step in enumerate(steps):
                 if isinstance(step, dict):
                     world.add(pod(f"p{number}", **step))
@@ -119,7 +119,7 @@ def test_a_queue_reclaims_as_soon_as_freed_room_and_victims_together_will_do():
 
 
 def behind(world, **fields):
-    """Enough Jobs to form a kin, each younger than the pods that already wait."""
+    """Enough Jobs to form a failure class, each younger than the pods that already wait."""
     for number in range(80):
         world.wait(1).add(pod(f"job-{number}", owner=f"Job/j{number}", **fields))
     return world.wait(400)
@@ -142,7 +142,7 @@ def test_a_pod_that_needs_its_victims_company_does_not_speak_for_those_that_do_n
     assert world.remove("Pod", "equal").wait(1).evicted == ["db"]
 
 
-def test_a_message_is_brought_up_to_date_after_the_first_pod_of_its_lot_has_gone():
+def test_a_message_is_brought_up_to_date_after_the_first_pod_of_its_class_has_gone():
     world = behind(World(node("n")), gpus=1).add(pod("sibling", gpus=1, owner="Job/j70")).remove("Pod", "job-70")
     assert world.add(node("m")).wait(301).diagnosis("sibling").message.startswith("0/2 nodes")
 

@@ -62,8 +62,8 @@ def test_the_array_evaluator_agrees_with_a_naive_one(expr, nodes, pods, own_tags
         )
     world.put(member("new", "one", ",".join(own_tags)))
     scheduler, cluster = world.engine.scheduler, world.engine.cluster
-    (task,) = scheduler.backlog.tasks.values()
-    mask = satisfied(cluster, expr, scheduler.placer.begin(task, 0).facts)
+    (queued,) = scheduler.queue.pods.values()
+    mask = satisfied(cluster, expr, scheduler.dry_run(0).runner.begin(queued).facts)
     assert {name: mask[cluster.nodes.slots[name]] for name in nodes} == {
         name: naive(expr, name, nodes, pods, own_tags) for name in nodes
     }

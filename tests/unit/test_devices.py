@@ -28,7 +28,7 @@ def held_by(uid):
 def occupied(offered):
     """The pod `old` runs on gpu-0."""
     world = World(node("n"), gpu_class(), offered, pod("old", on="n", resourceClaims=claiming("c")))
-    return world.add(held_by(world.objects["Pod", "old"]["metadata"]["uid"]))
+    return world.add(held_by(world.uid("old")))
 
 
 def world_with(*requests, offered=None, **wanted):

@@ -1,4 +1,4 @@
-from heddle.engine import enforcer
+from heddle.descheduler import misplaced
 from tests.builders import budget, member, node, partition, policy
 from tests.unit.world import World
 
@@ -67,7 +67,8 @@ def test_the_blast_radius_holds():
     objects = (each for number in range(10) for each in (node(f"n{number}"), worker(f"p{number}", f"n{number}")))
     world = World(node("ssd", {"disk": "ssd"}), *objects, evicting(placement="disk=ssd"))
     assert len(world.wait(400).wait(400).evicted) == 3
-    assert len(world.wait(3600).evicted) == 6
+    world.clock.now += 3600
+    assert len(world.wait(3).evicted) == 6
 
 
 def test_exempt_pods_are_spared():
@@ -77,7 +78,7 @@ def test_exempt_pods_are_spared():
 
 
 def test_a_pod_that_can_move_is_found_behind_more_hopeless_ones_than_one_piece_holds(monkeypatch):
-    monkeypatch.setattr(enforcer, "_PODS", 3)
+    monkeypatch.setattr(misplaced, "_PODS", 3)
     stuck = [worker(f"large-{each}", "n", cpu=f"{2000 + each}m") for each in range(10)]
     small = worker("small", "n", cpu=1, priority=5)
     world = World(node("n"), node("ssd", {"disk": "ssd"}, cpu=1), *stuck, small, evicting(placement="disk=ssd"))
@@ -90,7 +91,7 @@ def test_a_pod_that_can_move_is_found_behind_more_hopeless_ones_than_one_piece_h
 
 
 def test_a_round_forgets_its_findings_when_the_policy_changes(monkeypatch):
-    monkeypatch.setattr(enforcer, "_PODS", 1)
+    monkeypatch.setattr(misplaced, "_PODS", 1)
     pods = [worker(f"p{each}", "n") for each in range(4)]
     world = World(node("n"), node("ssd", {"disk": "ssd"}), *pods, evicting(placement="disk=ssd"))
     for _ in range(400):
@@ -100,15 +101,17 @@ def test_a_round_forgets_its_findings_when_the_policy_changes(monkeypatch):
 
 
 def test_a_pod_whose_own_constraint_goes_during_a_round_stays(monkeypatch):
-    monkeypatch.setattr(enforcer, "_EVICTIONS", 1)
+    monkeypatch.setattr(misplaced, "_EVICTIONS", 1)
     pods = [worker(name, "n", placement="disk=ssd", priority=rank) for rank, name in enumerate("pq")]
-    world = World(node("n"), node("ssd", {"disk": "ssd"}), *pods, evicting()).wait(400)
+    world = World(node("n"), node("ssd", {"disk": "ssd"}), *pods, evicting()).wait(300)
+    while not world.evicted:
+        world.wait(1)
     world.edit("Pod", "q", {"metadata": {"annotations": {"heddle.dev/placement": None}}})
     assert world.wait(3).evicted == ["p"]
 
 
 def test_frequent_changes_do_not_keep_a_round_from_ending(monkeypatch):
-    monkeypatch.setattr(enforcer, "_PODS", 1)
+    monkeypatch.setattr(misplaced, "_PODS", 1)
     world = needs_ssd(*(worker(f"fine-{number}", "ssd") for number in range(9)))
     for number in range(60):
         world.wait(10).add(policy("other", priority=number))

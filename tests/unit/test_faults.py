@@ -9,7 +9,7 @@ from heddle.controllers import supervision
 from heddle.model.faults import Faults
 from heddle.policy.settings import Resolver
 from heddle.sandbox.nodes import gpu_class, gpu_slice
-from heddle.scheduler.search import Search
+from heddle.scheduler.gang.search import Search
 from tests.builders import (
     QUEUE,
     claiming,
@@ -109,7 +109,7 @@ def spoil(monkeypatch, owner, method, when):
 
 
 def test_a_fault_in_an_attempt_rolls_it_back_and_fails_that_job_alone(monkeypatch):
-    spoil(monkeypatch, Search, "_put", lambda group, *_: len(group.placed) == 2)
+    spoil(monkeypatch, Search, "_put", lambda group, *_: len(group.assumed) == 2)
     world = Faulty(node("n", gpus=4)).add(*gang("g", 3, gpus=1), pod("other", gpus=4))
     assert (world.placed(), world.stages) == ({"other": "n"}, ["attempt"])
     assert world.diagnosis("g-2")[:2] == (

@@ -1,9 +1,11 @@
 import itertools
+import math
 from collections import Counter
 
 import pytest
 
 from heddle.model.wire import timestamp
+from heddle.simulator.simulator import Delivery
 from tests.builders import (
     GPU,
     PARTITION,
@@ -117,9 +119,12 @@ def test_a_gang_below_its_minimum_is_restored_before_other_work_starts():
 
 def cut_short():
     """A crash left half of a gang bound."""
-    world = cluster(4).add(*gang("g", 4, gpus=8))
-    for name in ("g-2", "g-3"):
-        del world.objects["Pod", name]["spec"]["nodeName"]
+    world = cluster(4)
+    world.deliver = lambda request: Delivery(
+        delay=math.inf if "/g-2/" in request.effect.path or "/g-3/" in request.effect.path else 0
+    )
+    world.add(*gang("g", 4, gpus=8))
+    del world.deliver
     return world
 
 
@@ -131,7 +136,7 @@ def test_a_partly_bound_gang_goes_first_after_a_crash():
 
 def test_a_partly_bound_gang_that_cannot_be_completed_is_removed_whole():
     world = cut_short()
-    del world.objects["Node", next(f"n{number}" for number in range(4) if f"n{number}" not in world.placed().values())]
+    world.drop("Node", next(f"n{number}" for number in range(4) if f"n{number}" not in world.placed().values()))
     assert running(world.restart().wait(100)) == {"g": 2}
     assert sorted(world.wait(30).evicted) == ["g-0", "g-1"]
 

@@ -71,8 +71,7 @@ def test_a_longer_toleration_or_a_lifted_taint_moves_the_deadline():
 
 def test_a_resource_deleted_while_heddle_was_down_evicts_nobody():
     world = World(node("n"), pod("p", on="n", tolerations=[tolerate("x", 10)]), evicting("x", "n"))
-    del world.objects["NodeAttribute", "x"]
-    world.now += 100
+    world.drop("NodeAttribute", "x").clock.now += 100
     assert (world.restart().evicted, world.taints("n")) == ([], set())
 
 

@@ -17,7 +17,7 @@ def test_members_get_the_label_and_taint_and_other_nodes_nothing():
     world = World(*pool(1), node("other"), partition("gpu", labels={"team": "ml"}))
     assert world.labels("n0").items() >= {PARTITION: "gpu", "team": "ml"}.items()
     assert world.taints("n0") == {"heddle.dev/partition=gpu:NoSchedule"}
-    assert [name for name, _ in world.patches] == ["n0"]
+    assert world.patches == ["n0"]
 
 
 def test_a_contested_node_goes_to_the_higher_then_stays_then_goes_by_name():

@@ -2,7 +2,10 @@ import gc
 
 import pytest
 
-from heddle.scheduler.victims import Hunt
+from heddle.model.effects import Evict
+from heddle.model.errors import ApiError
+from heddle.scheduler.preemption.victims import VictimSearch
+from heddle.simulator.simulator import Delivery
 from tests.builders import (
     GPU,
     HOST,
@@ -161,11 +164,15 @@ def test_a_disruption_budget_is_never_broken_and_the_pod_says_so():
 
 
 def test_a_refused_eviction_sends_the_claimant_elsewhere():
-    world = filled([8], [8]).put(urgent(gpus=8))
-    world.engine.step(world.now)
-    (stubborn,) = world.engine.cluster.disruptions.outbox.pop().pods
-    world.engine.eviction_refused(stubborn, "no", world.now)
-    assert set(world.wait(0).wait(5).evicted) == {"n0-0", "n1-0"} - {stubborn.name}
+    def refuse_the_first(request):
+        if isinstance(request.effect, Evict) and not refused:
+            refused.append(request.effect.body["metadata"]["name"])
+            return Delivery(arrives=False, error=ApiError(429, "no"))
+        return Delivery()
+
+    world, refused = filled([8], [8]), []
+    world.deliver = refuse_the_first
+    assert set(world.add(urgent(gpus=8)).wait(5).evicted) == {"n0-0", "n1-0"} - set(refused)
 
 
 def test_a_batch_preempts_too():
@@ -266,6 +273,6 @@ def test_a_search_for_victims_is_freed_without_the_garbage_collector():
     gc.disable()
     try:
         assert world.add(urgent(gpus=1)).evicted == ["low"]
-        assert not [each for each in gc.get_objects() if type(each) is Hunt]
+        assert not [each for each in gc.get_objects() if type(each) is VictimSearch]
     finally:
         gc.enable()

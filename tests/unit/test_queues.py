@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from heddle.cluster.usage import USED
-from heddle.engine import engine
+from heddle.engine import intake
 from tests.builders import (
     GPU,
     PARTITION,
@@ -247,11 +247,10 @@ def test_use_is_a_function_of_the_live_pods():
 
 
 def test_a_new_queue_takes_over_running_pods_in_pieces_and_nothing_starts_meanwhile(monkeypatch):
-    monkeypatch.setattr(engine, "BATCH", 2)
+    monkeypatch.setattr(intake, "BATCH", 2)
     theirs = [plain_pod(f"theirs-{number}", gpus=1, on="g0") for number in range(7)]
     world = World(*gpu_nodes(1), partition("gpu"), *theirs).put(queue("a", gpu=(10, 70)), job("late", "a"))
-    assert world.engine.step(world.now)
+    assert not world.engine.step(world.now)
     assert world.engine.cluster.usage.peek(USED, "a", "gpu") == {GPU: 2}
-    while world.engine.step(world.now):
-        assert not world.engine.scheduler.outbox
+    assert not world.settle().node_of("late")
     assert world.diagnosis("late").condition == "QueueFull"

@@ -3,8 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heddle.cluster.allocation import State
-from heddle.framework import reasons
+from heddle.model.effects import Lane
+from heddle.model.errors import ApiError
 from heddle.policy.settings import UNDECIDED
+from heddle.simulator.simulator import Delivery
 from tests.builders import (
     GPU,
     PARTITION,
@@ -56,10 +58,9 @@ def test_a_pod_waits_for_a_missing_partition_and_an_empty_one_asks_for_nodes():
 
 
 def test_a_new_node_takes_no_pod_before_it_has_been_labelled():
-    world = World(partition("gpu"), pod("cpu-job")).put(node("gpu", {"pool": "gpu"}))
-    while world.engine.step(world.now):
-        pass
-    assert not world.engine.scheduler.outbox
+    world = World(partition("gpu"), pod("cpu-job"))
+    world.deliver = lambda request: Delivery(delay=60 if request.lane is Lane.NODES else 0)
+    assert not world.add(node("gpu", {"pool": "gpu"})).wait(30).node_of("cpu-job")
 
 
 def test_the_pods_label_beats_the_policies_and_they_go_by_priority_then_name():
@@ -163,12 +164,11 @@ def test_ties_are_broken_at_random():
 
 
 def test_a_failed_bind_frees_the_room_and_is_tried_again_later():
-    world = World(node("n", cpu=1)).put(pod("p", cpu=1))
-    scheduler = world.engine.scheduler
-    world.engine.step(world.now)
-    scheduler.failed(scheduler.outbox.pop()[0], reasons.FAILED.of("refused"), world.now)
-    assert not world.engine.cluster.allocations
-    assert world.settle().diagnosis("p")[:2] == ("SchedulerError", "refused")
+    world = World(node("n", cpu=1))
+    world.deliver = lambda request: Delivery(arrives=False, error=ApiError(403, "refused"))
+    assert not world.add(pod("p", cpu=1)).engine.cluster.allocations
+    assert world.diagnosis("p")[:2] == ("SchedulerError", "Binding p to node n failed: refused")
+    del world.deliver
     assert world.wait(1).node_of("p") == "n"
 
 

@@ -1,6 +1,5 @@
 """Random arrivals, departures and node changes, with the promises of queues checked after each."""
 
-import copy
 import random
 from collections import Counter
 from itertools import product
@@ -8,6 +7,7 @@ from itertools import product
 import pytest
 
 from heddle.cluster.usage import USED
+from heddle.model.effects import Evict
 from tests.builders import GPU, PARTITION, QUEUE, node, partition, pod, queue
 from tests.unit.world import World
 
@@ -27,6 +27,7 @@ class Audited(World):
 
     def __init__(self, *objects, seed):
         self.causes = Counter()
+        self.holders = {}  # by victim: the pods that held room when its eviction was asked for
         super().__init__(*objects, seed=seed)
 
     def counted(self):
@@ -54,13 +55,16 @@ class Audited(World):
                 self.gpus(labels[QUEUE], terminating=True) <= SHARES[labels[QUEUE]][1] * 4 * len(self.counted()) + 1e-6
             )
 
+    def deliver(self, request):
+        if isinstance(request.effect, Evict):
+            allocations = self.engine.cluster.allocations.values()
+            self.holders[request.effect.body["metadata"]["name"]] = [each.pod for each in allocations if each.held]
+        return super().deliver(request)
+
     def evicting(self, body, message):
-        of, claimants = (
-            body["metadata"]["labels"][QUEUE],
-            [each for each in self.engine.cluster.allocations.values() if each.held],
-        )
+        of, holders = body["metadata"]["labels"][QUEUE], self.holders[body["metadata"]["name"]]
         self.causes[next(cause for cause in ("borrows", "guarantee", "priority") if cause in message)] += 1
-        assert any(str(each.pod) in message for each in claimants), "nobody is waiting for this room"
+        assert any(str(each) in message for each in holders), "nobody is waiting for this room"
         if "guarantee" in message:
             assert self.gpus(of, terminating=False) >= SHARES[of][0] * 4 * len(self.counted()) - 1e-6
 
@@ -123,8 +127,8 @@ def test_queues_keep_their_promises(seed):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_accounts_follow_a_tree_that_is_rearranged_as_a_restart_would_find_them(seed):
-    def books(world):
-        usage = world.engine.cluster.usage
+    def books(engine):
+        usage = engine.cluster.usage
         used = {key: usage.peek(*key) for key in product((USED, "default"), "abcd", ["default"])}
         apps = {key: (app.pods, +Counter(app.used)) for key, app in usage.apps.items()}
         return used, apps, +usage.running_apps, {name: each for name, each in usage.priorities.items() if each}
@@ -139,4 +143,4 @@ def test_accounts_follow_a_tree_that_is_rearranged_as_a_restart_would_find_them(
             world.remove("Queue", name)
         else:
             world.add(queue(name, default=10, **fields))
-        assert books(world) == books(copy.copy(world).restart())
+        assert books(world.engine) == books(world.simulator.listed_afresh())

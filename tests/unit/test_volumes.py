@@ -44,7 +44,5 @@ def test_two_claims_of_one_pod_need_two_volumes_on_one_node():
     local = [volume(f"{on}{number}", "disks", reach=expression(HOST, "In", on)) for on, number in ("a1", "b1", "b2")]
     claims = [claim(name, "disks") for name in "wxyz"]
     world = World(node("a"), node("b"), storage_class("disks", "kubernetes.io/no-provisioner"), *local, *claims)
-    world.put(pod("p", volumes=mounts("w", "x")), pod("q", volumes=mounts("y", "z")))
-    while world.engine.step(world.now):
-        pass
-    assert [each.node for each in world.engine.scheduler.in_flight.values()] == ["b"]
+    world.add(pod("p", volumes=mounts("w", "x")), pod("q", volumes=mounts("y", "z"))).wait(10)
+    assert world.placed() == {"p": "b"}

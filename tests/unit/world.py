@@ -1,106 +1,98 @@
-"""Drives the pure core: feeds it objects, plays its effects back to it, and owns the clock."""
+"""A test's view of the simulator: objects by kind and name, and a clock that moves only when told to."""
 
 import copy
-import itertools
-import json
 
-import msgspec
 import pytest
 
 from heddle.api.config import Config
-from heddle.api.kinds import KINDS
-from heddle.engine import sources
 from heddle.engine.engine import Engine
 from heddle.engine.status import Statuses
-from heddle.model.decision import encode_decision
+from heddle.model.effects import Bound, Evicted, Lane
 from heddle.model.faults import Faults
-from heddle.model.resources import resource_of
-from heddle.model.wire import timestamp
+from heddle.simulator.api_server import Key
+from heddle.simulator.claims import VolumeController
+from heddle.simulator.simulator import Delivery, Simulator
 from tests.builders import namespace, taints_of
 
 START = 1_800_000_000.0
 GRACE = 30
 NAMESPACED = {
-    "Pod",
-    "DaemonSet",
-    "PersistentVolumeClaim",
-    "PodDisruptionBudget",
-    "PodGroup",
-    "Workload",
-    "Job",
-    "ResourceClaim",
-    "StatefulSet",
+    *("Pod", "DaemonSet", "Job", "StatefulSet", "ReplicaSet", "PodDisruptionBudget", "PodGroup", "Workload"),
+    *("PersistentVolumeClaim", "ResourceClaim", "ResourceClaimTemplate"),
 }
 
 
-def merge(target, patch):
-    for key, value in patch.items():
-        if value is None:
-            target.pop(key, None)
-        elif isinstance(value, dict):
-            merge(target.setdefault(key, {}), value)
-        else:
-            target[key] = value
-
-
 class World:
-    def __init__(self, *objects, config=None, seed=0):
-        self.now, self.objects, self._serial = START, {}, itertools.count(1)
-        self._config, self._seed = config or {}, seed
-        self.patches, self.evicted = [], []
-        self.restart()
+    """No kubelet runs unless a test adds one, so evicted pods stay, terminating, until `finish_evictions`."""
+
+    def __init__(self, *objects, config=None, seed=0, watch_delay=0):
+        settings = Config.model_validate(config or {})
+        self.simulator = Simulator(lambda: Engine(settings, seed, Faults(self.fault)), START)
+        self.api, self.clock = self.simulator.api, self.simulator.clock
+        self.objects = {}  # by kind and name; for reading only
+        self.patches, self.evicted = [], []  # the names of the nodes written to, and of the pods evicted
+        self.simulator.on_news, self.simulator.deliver = self._heard, self._sending
+        self.simulator.watch_delay = watch_delay
+        self.api.watch(None, self._mirror)
+        VolumeController(self.api, self.clock)
+        self.simulator.start()
         self.add(namespace("default"), *objects)
 
+    @property
+    def engine(self):
+        return self.simulator.engine
+
+    @property
+    def now(self):
+        return self.clock.now
+
     def restart(self):
-        self.engine = Engine(Config.model_validate(self._config), self._seed, Faults(self.fault))
-        feeds = sources.all_sources(self.engine)
-        self._sources = {resource: source for source in feeds for resource in source.optional or [source.resource]}
-        for kind in KINDS:
-            self._declare(kind)
-        for body in sorted(self.objects.values(), key=lambda body: body["kind"] == "Pod"):
-            if resource_of(body) in self._sources:
-                self._feed(body)
+        self.simulator.start()
         return self.settle()
 
     def put(self, *objects):
         """Store objects, without letting the core act yet."""
         for given in objects:
             body = copy.deepcopy(given)
-            meta, key = body["metadata"], (body["kind"], body["metadata"]["name"])
-            first = {"uid": f"uid-{next(self._serial)}", "creationTimestamp": timestamp(self.now)}
-            meta.update({field: self.objects.get(key, {}).get("metadata", first)[field] for field in first})
             if body["kind"] in NAMESPACED:
-                meta.setdefault("namespace", "default")
-            self.objects[key] = body
-            self._feed(body)
+                body["metadata"].setdefault("namespace", "default")
+            if body["kind"] == "Pod":
+                body["spec"]["terminationGracePeriodSeconds"] = body["spec"]["terminationGracePeriodSeconds"] or GRACE
+            self.api.apply(body)
+            self.simulator.list_resources()
         return self
 
     def add(self, *objects):
         return self.put(*objects).settle()
 
     def edit(self, kind, name, patch):
-        merge(self.objects[kind, name], patch)
-        self._feed(self.objects[kind, name])
+        self.api.patch(self.key(kind, name), patch)
         return self.settle()
+
+    def drop(self, kind, *names):
+        """Delete objects, without letting the core act yet."""
+        for name in names:
+            self.api.delete(self.key(kind, name))
+        return self
 
     def remove(self, kind, *names):
-        for name in names:
-            self._drop(kind, name)
-        return self.settle()
+        return self.drop(kind, *names).settle()
 
     def finish_evictions(self):
-        """Evicted pods stay, terminating, until a test says so."""
-        return self.remove("Pod", *(name for name in self.evicted if ("Pod", name) in self.objects))
+        return self.remove("Pod", *(name for name in dict.fromkeys(self.evicted) if ("Pod", name) in self.objects))
 
     def wait(self, seconds):
-        self.now += seconds
-        return self.settle()
+        self.simulator.run(seconds)
+        return self
 
     def settle(self):
-        for _ in range(100_000):
-            if not (self._write_node() or self._evict() or self._schedule()):
-                return self
-        raise AssertionError("the core does not come to rest")
+        return self.wait(0)
+
+    def key(self, kind, name):
+        return Key.of(self.objects[kind, name])
+
+    def uid(self, pod):
+        return self.objects["Pod", pod]["metadata"]["uid"]
 
     def labels(self, node):
         return self.objects["Node", node]["metadata"]["labels"]
@@ -120,13 +112,17 @@ class World:
         return {name: self.node_of(name) for name in pods if self.node_of(name)}
 
     def diagnosis(self, pod):
-        return self.engine.scheduler.backlog.tasks[self.objects["Pod", pod]["metadata"]["uid"]].shown
+        return self.engine.scheduler.queue.diagnosis_of(self.uid(pod))
 
     def status(self, kind, name):
         """The status's fields, with those of its Ready condition."""
         changes = Statuses(self.engine).changes(self.now)
         (status,) = (status for each, named, _, status in changes if (each.name, named) == (kind, name))
         return status | status["conditions"][0]
+
+    def deliver(self, request):
+        """A test can replace this, to delay or spoil requests."""
+        return Delivery()
 
     def fault(self, stage, error):
         """The core would go on, and so hide it."""
@@ -138,52 +134,22 @@ class World:
     def evicting(self, body, message):
         """Likewise."""
 
-    def _declare(self, kind):
-        self.engine.declare(kind, [copy.deepcopy(body) for body in self.objects.values() if body["kind"] == kind.name])
-
-    def _feed(self, body):
-        body["metadata"]["resourceVersion"] = str(next(self._serial))
-        if source := self._sources.get(resource_of(body)):
-            source.take(json.dumps(body).encode())
+    def _mirror(self, event):
+        key = (event.body.get("kind"), event.key.name)
+        if event.deleted:
+            self.objects.pop(key, None)
         else:
-            self._declare(next(kind for kind in KINDS if kind.name == body["kind"]))
+            self.objects[key] = event.body
 
-    def _drop(self, kind, name):
-        body = self.objects.pop((kind, name))
-        if source := self._sources.get(resource_of(body)):
-            source.take(json.dumps(body).encode(), deleted=True)
-        else:
-            self._feed(body)
+    def _sending(self, request):
+        if request.lane is Lane.NODES:
+            self.patches.append(request.effect.path.rpartition("/")[2])
+        return self.deliver(request)
 
-    def _write_node(self):
-        self.engine.refresh(self.now)
-        if work := self.engine.labeller.next_patch(self.now):
-            self.patches.append(work)
-            merge(self.objects["Node", work[0]], msgspec.json.decode(msgspec.json.encode(work[1])))
-            self._feed(self.objects["Node", work[0]])
-        return work
-
-    def _schedule(self):
-        stepped, scheduler = self.engine.step(self.now), self.engine.scheduler
-        units, scheduler.outbox = scheduler.outbox, []
-        for placement in itertools.chain(*units):
-            body = self.objects["Pod", placement.task.pod.name]
-            body["spec"]["nodeName"] = placement.node
-            body["metadata"]["annotations"]["heddle.dev/decision"] = encode_decision(placement.cycle.decision)
-            body["status"] = {"conditions": [{"type": "PodScheduled", "lastTransitionTime": timestamp(self.now)}]}
-            self._feed(body)
+    def _heard(self, news):
+        body = self.objects.get(("Pod", news.pod.name))
+        if isinstance(news, Evicted):
+            self.evicted.append(news.pod.name)
+            self.evicting(body, news.message)
+        elif isinstance(news, Bound):
             self.bound(body)
-        return stepped or units or self.engine.cluster.disruptions.outbox
-
-    def _evict(self):
-        if tainted := self.engine.labeller.deadlines.pop(self.now, retry_after=1):
-            self.evicted.append(tainted.pod.name)
-            self._drop("Pod", tainted.pod.name)
-        outbox = self.engine.cluster.disruptions.outbox
-        eviction = outbox.popleft() if outbox else None
-        for pod in eviction.pods if eviction else ():
-            self.evicted.append(pod.name)
-            self.objects["Pod", pod.name]["metadata"]["deletionTimestamp"] = timestamp(self.now + GRACE)
-            self._feed(self.objects["Pod", pod.name])
-            self.evicting(self.objects["Pod", pod.name], eviction.message)
-        return tainted or eviction

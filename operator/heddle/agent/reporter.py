@@ -9,8 +9,9 @@ import structlog
 
 from heddle.agent.formats import ProviderError
 from heddle.agent.providers import Provider
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.model.effects import Patch
+from heddle.model.errors import ApiError
 from heddle.model.events import Event, Subject
 from heddle.model.names import REPORTED, VALUE_PATTERN
 from heddle.model.resources import NODES

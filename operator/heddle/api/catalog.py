@@ -56,11 +56,18 @@ class ResourceStore(Generic[T]):
                 entry.fault = faults.record(Stage.INTAKE, f"{self.kind.name} {name}", error)
         return changed
 
+    def set_status(self, name: str, uid: str, status: Json) -> None:
+        """It has been written, and the next list may be some time in coming."""
+        if name in self.declared and self.declared[name].uid == uid:
+            self.declared[name].status = status
+
     def broken(self) -> set[str]:
         return self.declared.keys() - self.valid.keys()
 
 
 class Catalog:
+    """A resource is `declared` as long as it exists, and `valid` only if it compiles."""
+
     def __init__(self) -> None:
         self.partitions = ResourceStore[Partition](kinds.PARTITION)
         self.attributes = ResourceStore[NodeAttribute](kinds.ATTRIBUTE)

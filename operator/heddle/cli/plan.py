@@ -12,9 +12,9 @@ from heddle.cli.common import config_option, connection, load_config, plain_erro
 from heddle.cli.plan_report import counted
 from heddle.cli.read_only import (
     emit,
-    engine_of,
     files_option,
     namespace_option,
+    offline_config,
     output_option,
     read_cluster,
     read_files,
@@ -57,6 +57,7 @@ def plan(
       heddle plan -f job.yaml -n research
       heddle plan -f cluster/ --snapshot prod.json -o markdown
     """
+    from heddle.api.config import Config
     from heddle.explain.plan import Plan
     from heddle.explain.snapshot import Snapshot, read_snapshot
     from heddle.explain.validation import Validation
@@ -73,11 +74,9 @@ def plan(
             if saved
             else with_client(kubeconfig, context, live)
         )
-        if config:
-            snapshot.config = load_config(config).public()
-        answer = Plan(
-            engine_of(snapshot), snapshot, files, namespace or usual, snapshot.taken if saved else time.time()
-        ).make(prune=prune)
+        settings = offline_config(Config.model_validate(load_config(config).public() if config else snapshot.config))
+        now = snapshot.taken if saved else time.time()
+        answer = Plan(snapshot, settings, files, namespace or usual, now).make(prune=prune)
     emit(answer, output, plan_report.as_markdown if output == "markdown" else plan_report.as_text)
     sys.exit(plan_report.has_changes(answer))
 

@@ -1,4 +1,4 @@
-"""What the commands that only look have in common: reading files and the cluster, and printing."""
+"""What the read-only commands have in common: reading files and the cluster, and printing."""
 
 import contextlib
 import json
@@ -13,6 +13,7 @@ from heddle.cli.common import F, printable
 from heddle.model.errors import PlainError
 
 if TYPE_CHECKING:
+    from heddle.api.config import Config
     from heddle.api.manifests import Document
     from heddle.engine.engine import Engine
     from heddle.explain.snapshot import Snapshot
@@ -109,17 +110,22 @@ def _counter() -> Iterator[Callable[[int], None]]:
         yield lambda more: progress.advance(task, more)
 
 
-def engine_of(snapshot: "Snapshot") -> "Engine":
-    from heddle.api.config import Config
+def offline_config(published: "Config") -> "Config":
     from heddle.cli import logs
-    from heddle.explain.snapshot import fill, offline_engine
+    from heddle.explain.snapshot import usable_here
 
     logs.configure("error")
-    engine, remark = offline_engine(Config.model_validate(snapshot.config))
+    config, remark = usable_here(published)
     if remark:
         click.echo(printable(f"Warning: {remark}"), err=True)
-    fill(engine, snapshot)
-    return engine
+    return config
+
+
+def engine_of(snapshot: "Snapshot") -> "Engine":
+    from heddle.api.config import Config
+    from heddle.explain.snapshot import simulate
+
+    return simulate(snapshot, offline_config(Config.model_validate(snapshot.config)), snapshot.taken).engine
 
 
 def emit(answer: Any, output: str, as_text: Callable[[Any], None]) -> None:

@@ -125,17 +125,18 @@ def dashboard(kubeconfig: str | None, context: str | None, port: int) -> None:
     """
     from heddle.cli import logs
     from heddle.dashboard.server import Dashboard
-    from heddle.explain.snapshot import offline_engine
+    from heddle.engine.engine import Engine
+    from heddle.explain.snapshot import usable_here
     from heddle.kube.client import Client
     from heddle.kube.credentials import Credentials
     from heddle.kube.published import published_config
 
     async def main() -> None:
         async with Client(Credentials(kubeconfig, context)) as client:
-            engine, remark = offline_engine(await published_config(client))
+            config, remark = usable_here(await published_config(client))
             if remark:
                 click.echo(printable(f"Warning: {remark}"), err=True)
-            await Dashboard(client, engine).run(port, click.echo)
+            await Dashboard(client, Engine(config, seed=0)).run(port, click.echo)
 
     logs.configure("warning")
     with plain_errors():

@@ -39,8 +39,8 @@ def why(kubeconfig: str | None, context: str | None, pod: str, namespace: str | 
 async def _ask(client: "Client", namespace: str, name: str) -> Any:
     from heddle.explain.why import gang_peers
     from heddle.explain.why import why as explained
-    from heddle.kube.client import ApiError
     from heddle.kube.reader import read_pods
+    from heddle.model.errors import ApiError
 
     well_formed = re.fullmatch(SUBDOMAIN, namespace) and re.fullmatch(SUBDOMAIN, name)
     if not (bodies := await read_pods(client, namespace, [name]) if well_formed else []):
@@ -53,12 +53,7 @@ async def _ask(client: "Client", namespace: str, name: str) -> Any:
         return await _from_the_pod_alone(client, bodies[0])
     engine = engine_of(snapshot)
     engine.refresh(now := time.time())
-    known = engine.pods.get(bodies[0]["metadata"]["uid"])
-    return explained(
-        engine,
-        bodies + await read_pods(client, namespace, [each.name for each in gang_peers(engine, known)] if known else []),
-        now,
-    )
+    return explained(engine, bodies + await read_pods(client, namespace, gang_peers(engine, namespace, name)), now)
 
 
 async def _from_the_pod_alone(client: "Client", body: Any) -> Any:
@@ -66,7 +61,7 @@ async def _from_the_pod_alone(client: "Client", body: Any) -> Any:
 
     import msgspec
 
-    from heddle.kube.client import ApiError
+    from heddle.model.errors import ApiError
     from heddle.model.pod import decode_pod
     from heddle.model.resources import Resource
 

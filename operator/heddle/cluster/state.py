@@ -1,11 +1,11 @@
 """The cluster as the scheduler sees it. It changes only through nodes and allocations coming and going."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from types import TracebackType
 from typing import Self
 
-import msgspec
+from msgspec.structs import replace
 
 from heddle.api.catalog import Catalog
 from heddle.api.config import Config
@@ -13,7 +13,7 @@ from heddle.cluster.allocation import Allocation, Ledger, State
 from heddle.cluster.allocation_table import AllocationTable
 from heddle.cluster.counts import Counts
 from heddle.cluster.devices import Devices
-from heddle.cluster.disruptions import Disruptions
+from heddle.cluster.gangs import Gangs
 from heddle.cluster.images import Images
 from heddle.cluster.nodes import Nodes
 from heddle.cluster.resources import Resources
@@ -21,16 +21,25 @@ from heddle.cluster.shapes import ShapeHistogram
 from heddle.cluster.stores import Stores
 from heddle.cluster.tenants import Tenants
 from heddle.cluster.usage import Usage
-from heddle.match.expr import equals
-from heddle.match.facts import GANG
 from heddle.model.decision import Decision
 from heddle.model.node import Node
 from heddle.model.pod import Pod
 from heddle.model.wire import Labels
 from heddle.queues.tree import Tree
 
+_READ_BY_NO_LEDGER = (
+    *("version", "annotations", "node", "bound_at", "started_at"),
+    *("nominated", "unscheduled", "eviction_intent"),
+)
+
 
 class Cluster:
+    """The nodes, the allocations on them, and every account that follows from those.
+
+    A pod has at most one allocation. Each ledger is the sum over all allocations, since it is charged whenever one is
+    added or removed, and in no other way. Rules read the parts directly; only the methods here change them.
+    """
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.catalog = Catalog()
@@ -44,11 +53,11 @@ class Cluster:
         self.shapes = ShapeHistogram()
         self.images = Images()
         self.stores = Stores()
-        self.disruptions = Disruptions(self.stores.disruption_budgets)
+        self.gangs = Gangs()
         self.usage = Usage(self.nodes)
         self.tenants = Tenants(self.nodes, self.namespaces)
         self._by_partition: list[Ledger] = [self.usage, self.tenants]  # what they charge depends on the node
-        self._ledgers: list[Ledger] = [self.resources, self.counts, self.devices, *self._by_partition]
+        self._ledgers: list[Ledger] = [self.resources, self.counts, self.devices, self.gangs, *self._by_partition]
         self._journal: list[tuple[Allocation, int]] = []
         self._open_transactions = 0
 
@@ -56,7 +65,7 @@ class Cluster:
     def table(self) -> AllocationTable:
         """Kept only from the first time that a victim is looked for."""
         table = AllocationTable(self.nodes, self.allocations.values())
-        self._ledgers.append(table)
+        self.add_ledger(table)
         self._by_partition.append(table)
         return table
 
@@ -99,22 +108,6 @@ class Cluster:
         residents = self.residents[self.nodes.slots[name]].values() if name in self.nodes.slots else ()
         return (each.pod for each in residents if each.state is not State.HELD)
 
-    def gang(self, namespace: str, name: str) -> list[Allocation]:
-        """Its members on nodes. Pods that are leaving still take room, but are members no more."""
-        found = self.counts.select(equals(GANG, f"{namespace}/{name}"))
-        return sorted(
-            (each for each in found if each.state in (State.ASSUMED, State.BOUND)), key=lambda each: each.pod.name
-        )
-
-    def companions(self, allocation: Allocation) -> list[Allocation]:
-        """The pod, and after it those that must go if it does."""
-        if allocation.decision.gang_size < 2 or allocation.state is not State.BOUND:
-            return [allocation]
-        return [
-            allocation,
-            *(each for each in self.gang(allocation.pod.namespace, allocation.decision.gang) if each is not allocation),
-        ]
-
     def allocate(
         self, pod: Pod, decision: Decision, slot: int, state: State, marks: tuple[Hashable, ...] = ()
     ) -> Allocation:
@@ -128,28 +121,31 @@ class Cluster:
     def remove(self, allocation: Allocation) -> None:
         self._record(allocation, -1)
 
-    def evict(self, allocations: Iterable[Allocation], reason: str, message: str) -> None:
-        """From now on they count as leaving."""
-        staying = [
-            self.allocations[each.pod.uid]
-            for each in allocations
-            if each.pod.node and not self.disruptions.going(each.pod)
-        ]
-        self.disruptions.evict([each.pod for each in staying], reason, message)
-        for each in staying:
-            self._restate(each, State.TERMINATING)
+    def set_state(self, allocation: Allocation, state: State) -> None:
+        self.remove(allocation)
+        self.add(replace(allocation, state=state))
 
-    def eviction_refused(self, pod: Pod, why: str, now: float) -> None:
-        if pod.uid in self.disruptions.pending:
-            self.disruptions.refused(pod, why, now)
-            self._restate(self.allocations[pod.uid], State.BOUND)
+    def update_in_place(self, allocation: Allocation, pod: Pod, decision: Decision, slot: int) -> bool:
+        """Takes a new version of a running pod without charging it again, if no ledger could tell the two apart.
+
+        That spares two passes over the ledgers for each binding. No ledger tells ASSUMED from BOUND.
+        """
+        if allocation.marks or allocation.state not in (State.ASSUMED, State.BOUND):
+            return False
+        unread = {name: getattr(pod, name) for name in _READ_BY_NO_LEDGER}
+        if (allocation.slot, allocation.decision, replace(allocation.pod, **unread)) != (slot, decision, pod):
+            return False
+        if allocation.pod.static != pod.static:  # the one annotation that a ledger reads
+            return False
+        allocation.pod, allocation.state = pod, State.BOUND
+        return True
+
+    def add_ledger(self, ledger: Ledger) -> None:
+        """It must already have been charged with the allocations that there are."""
+        self._ledgers.append(ledger)
 
     def transaction(self) -> "Transaction":
         return Transaction(self)
-
-    def _restate(self, allocation: Allocation, state: State) -> None:
-        self.remove(allocation)
-        self.add(msgspec.structs.replace(allocation, state=state))
 
     def _record(self, allocation: Allocation, sign: int) -> None:
         self._apply(allocation, sign)
@@ -195,7 +191,7 @@ class Transaction:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._committed = False
+        self.committed = False
 
     def __enter__(self) -> Self:
         self._cluster._open_transactions += 1
@@ -203,12 +199,12 @@ class Transaction:
         return self
 
     def commit(self) -> None:
-        self._committed = True
+        self.committed = True
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         cluster = self._cluster
         cluster._open_transactions -= 1
-        if error or not self._committed:
+        if error or not self.committed:
             while len(cluster._journal) > self._savepoint:
                 allocation, sign = cluster._journal.pop()
                 cluster._apply(allocation, -sign)

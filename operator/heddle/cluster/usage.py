@@ -1,7 +1,8 @@
 """What each queue uses of each partition. Capacity and use are counted over the same nodes: the healthy ones."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -37,11 +38,23 @@ class Excess(NamedTuple):
     alone: bool  # the demand would exceed the limit by itself
 
 
+class ShareRatio(NamedTuple):
+    """Where a queue stands. The lower goes first, so those without a guarantee go last."""
+
+    of_guarantee: float  # its use over its guarantee; infinite if it has none
+    of_capacity: float  # its dominant share, if it has no guarantee
+    negated_guarantee: float  # as a share of the capacity, so that of two idle queues the larger goes first
+
+
 class Usage:
+    """A ledger: a queue's accounts are the sums over its allocations and those of the queues below it."""
+
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
         self.capacity: dict[str, Account] = defaultdict(lambda: defaultdict(int))  # by partition
-        self.touched: set[Hashable] = set()  # (partition, queue) and (partition, queue, app), for whoever orders them
+        # Told of each (partition, queue) and (partition, queue, application) whose use has changed.
+        self.on_change: Callable[[Hashable], None] = lambda _: None
+        self.on_resize: Callable[[str], None] = lambda _: None  # and of each partition whose capacity has
         self.tree = Tree({})
         self._accounts: dict[tuple[str, str, str], Account] = defaultdict(lambda: defaultdict(int))
         self._visited: dict[str, set[str]] = defaultdict(set)  # by queue: the partitions that it has had pods in
@@ -49,8 +62,6 @@ class Usage:
         self.apps: dict[tuple[str, str], App] = {}  # by queue and application; none for a pod that is one by itself
         self.running_apps = Counter[str]()  # by queue, those below it included
         self.priorities: dict[str, Counter[int]] = defaultdict(Counter)  # by queue
-        self.holds = 0
-        self.gangs: dict[tuple[str, str], tuple[int, int]] = {}  # by namespace and name: workers on nodes, and size
 
     def rearranged(self, tree: Tree) -> set[str]:
         """The queues whose pods this tree charges to other accounts."""
@@ -85,11 +96,6 @@ class Usage:
             *self._visited[queue],
         }
 
-    def gang_is_short(self, namespace: str, name: str) -> bool:
-        """Whether a gang has workers on nodes, but fewer than its size."""
-        workers, size = self.gangs.get((namespace, name), (0, 0))
-        return workers < size
-
     def shares(self, partition: str) -> dict[str, Share]:
         def build() -> dict[str, Share]:
             offered = self.capacity[partition].items()
@@ -97,15 +103,14 @@ class Usage:
 
         return self._shares.fetch(partition, build)
 
-    def share_ratio(self, queue: str, partition: str) -> tuple[bool, float, float]:
-        """Lower goes first: queues with a guarantee, by use over it and then by its size; then the others by use."""
+    def share_ratio(self, queue: str, partition: str) -> ShareRatio:
         share = self.shares(partition).get(queue)
         used = self.account(USED, queue, partition)
         capacity = self.capacity[partition]
         if share and (promised := [(resource, figure) for resource, figure in share.guarantee.items() if figure]):
             size = max(figure / (capacity[resource] or 1) for resource, figure in promised)
-            return False, max(used[resource] / figure for resource, figure in promised), -size
-        return True, self.dominant_share(used, partition), 0
+            return ShareRatio(max(used[resource] / figure for resource, figure in promised), 0, -size)
+        return ShareRatio(math.inf, self.dominant_share(used, partition), 0)
 
     def dominant_share(self, used: Account, partition: str) -> float:
         capacity = self.capacity[partition]
@@ -140,14 +145,10 @@ class Usage:
             for resource, amount in node.allocatable:
                 self.capacity[node.partition][resource] += sign * amount
             self._shares.pop(node.partition, None)
+            self.on_resize(node.partition)
 
     def charge(self, allocation: Allocation, sign: int) -> None:
         pod, decision, node = allocation.pod, allocation.decision, self._nodes.records[allocation.slot]
-        self.holds += sign * allocation.held
-        if decision.gang and allocation.state in (State.ASSUMED, State.BOUND) and not pod.creates_workers:
-            key = (pod.namespace, decision.gang)
-            if workers := self.gangs.pop(key, (0, 0))[0] + sign:
-                self.gangs[key] = (workers, decision.gang_size)
         if not (path := self.tree.path(decision.queue)):
             return
         priorities = self.priorities[decision.queue]
@@ -165,28 +166,34 @@ class Usage:
                 if not lent and queue_node.queue.namespace_limit < 1:
                     kinds.append(pod.namespace)
                 accounts += [self._accounts[kind, queue_node.name, partition] for kind in kinds]
-                self.touched.add((partition, queue_node.name))
+                self.on_change((partition, queue_node.name))
                 self._visited[queue_node.name].add(partition)
         for account in accounts:
             for resource, amount in pod.requests.amounts:
                 account[resource] += sign * amount
 
     def _charge_app(self, allocation: Allocation, sign: int) -> list[Account]:
+        """Returns the application's own account, if it has one."""
         decision = allocation.decision
-        path, accounts, starts_or_ends = self.tree.path(decision.queue), [], True
+        path = self.tree.path(decision.queue)
+        accounts: list[Account] = []
+        starts_or_ends = True  # as for a pod that is an application by itself
         if decision.app:
             key = (decision.queue, allocation.app)
             app = self.apps.get(key) or self.apps.setdefault(key, App(allocation.pod.created))
-            app.pods, app.since = app.pods + sign, min(app.since, allocation.pod.created)
-            starts_or_ends = app.pods == (sign > 0)
+            ran_before = app.pods > 0
+            app.pods += sign
+            app.since = min(app.since, allocation.pod.created)
+            starts_or_ends = ran_before != (app.pods > 0)
             if not app.pods:
                 del self.apps[key]
             if path[-1].queue.fair:
                 accounts.append(app.used)
             if accounts or starts_or_ends:
-                self.touched.add((decision.partition, *key))
-        for queue_node in path if starts_or_ends else ():
-            self.running_apps[queue_node.name] += sign
+                self.on_change((decision.partition, *key))
+        if starts_or_ends:
+            for queue_node in path:
+                self.running_apps[queue_node.name] += sign
         return accounts
 
 

@@ -14,10 +14,11 @@ from heddle.controllers.trigger import Trigger
 from heddle.engine.admission import matching, tenancy
 from heddle.engine.engine import Engine
 from heddle.kube.certificates import KeyPair
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.kube.keyring import SECRET, Keyring
 from heddle.model import names, resources
 from heddle.model.effects import Patch, Post
+from heddle.model.errors import ApiError
 from heddle.model.resources import Resource
 from heddle.model.wire import Json
 
@@ -59,6 +60,8 @@ def _contains(stored: Any, wanted: Any) -> bool:
 
 
 class AdmissionConfigController:
+    """It writes only what differs, and `covered` changes only once all of that is written."""
+
     def __init__(
         self, client: Client, engine: Engine, installation: Installation, serve_with: Callable[[KeyPair], None]
     ) -> None:
@@ -77,7 +80,7 @@ class AdmissionConfigController:
                 self.trigger.fire()
 
     async def register(self) -> bool:
-        catalog, config = self._engine.catalog, self._engine.cluster.config
+        catalog, config = self._engine.catalog, self._engine.config
         covered = {*catalog.policies.valid.values(), *tenancy.guarded(catalog)}
         try:
             await self._introduce()
@@ -95,7 +98,6 @@ class AdmissionConfigController:
             log.warning("cannot configure admission", error=str(error))
             return False
         self.covered = covered
-        self._engine.revision += 1
         return True
 
     async def _introduce(self) -> None:
@@ -110,7 +112,7 @@ class AdmissionConfigController:
             ]
 
     async def _register_webhooks(self, host: str) -> None:
-        catalog, config, installation = self._engine.catalog, self._engine.cluster.config, self._installation
+        catalog, config, installation = self._engine.catalog, self._engine.config, self._installation
         secret = await self._client.get(resources.SECRETS.path(SECRET, installation.namespace))
         # Should the Secret be deleted, the same certificates go back into it.
         keyring = self._keyring = (
@@ -146,9 +148,7 @@ class AdmissionConfigController:
         )
 
     async def _register_policies(self) -> None:
-        for name, spec in tenancy.admission_policies(
-            self._engine.catalog, self._engine.cluster.config, self._user
-        ).items():
+        for name, spec in tenancy.admission_policies(self._engine.catalog, self._engine.config, self._user).items():
             binding = {"policyName": name, "validationActions": ["Deny"]}
             await self._apply(resources.ADMISSION_POLICIES, "ValidatingAdmissionPolicy", name, spec and {"spec": spec})
             await self._apply(

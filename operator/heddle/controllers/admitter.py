@@ -11,13 +11,13 @@ from heddle.controllers.crd_watcher import CrdWatcher
 from heddle.controllers.probes import Health
 from heddle.controllers.supervision import supervise
 from heddle.controllers.webhook import Webhook
-from heddle.engine import sources
 from heddle.engine.engine import Engine
 from heddle.engine.sources import Source
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.kube.keyring import SECRET, Keyring
 from heddle.kube.watch import Watch, follow
 from heddle.model import names, resources
+from heddle.model.errors import ApiError
 from heddle.model.wire import Object, decoder
 
 log = structlog.get_logger()
@@ -48,10 +48,8 @@ async def admit(
     partition_of: dict[str, str] = {}
     webhook = Webhook(engine, partition_of)
     crd_watcher = CrdWatcher(client, engine.catalog, engine.declare)
-    health.watches = [
-        Watch(client, replace(source, faults=engine.faults))
-        for source in (sources.namespaces(engine), *sources.claims(engine), _memberships(partition_of))
-    ]
+    nodes = replace(_memberships(partition_of), faults=engine.faults)
+    health.watches = [Watch(client, source) for source in (*engine.admission_sources(), nodes)]
 
     async def load_certificate() -> bool:
         try:

@@ -15,9 +15,9 @@ import structlog
 from heddle.api.catalog import Catalog
 from heddle.api.kinds import KINDS, Kind
 from heddle.controllers.trigger import Trigger
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.model import names
-from heddle.model.errors import PlainError
+from heddle.model.errors import ApiError, PlainError
 from heddle.model.wire import Json
 
 log = structlog.get_logger()

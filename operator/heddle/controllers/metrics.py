@@ -1,16 +1,13 @@
 """Prometheus metrics. Labels come from fixed sets or name Heddle's resources; none names a pod, node or namespace."""
 
-from collections import Counter as Tally
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from heddle.engine import measures
 from heddle.engine.engine import Engine
-from heddle.engine.queue_status import figures
-from heddle.engine.status import amounts
-from heddle.model import names, quantity
 from heddle.model.faults import Stage
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -53,7 +50,22 @@ for stage in Stage:
 for cause in ("TaintEviction", "Preempted", "Reclaimed", "Drained", "PlacementViolated", "GangIncomplete"):
     EVICTIONS.labels(cause)
 
-_RESOURCES = ("cpu", "memory", *names.GPUS)
+_GAUGES = (
+    ("heddle_waiting_pods", "Pods that wait, by the reason in their condition.", ["reason"], measures.waiting_pods),
+    ("heddle_resources_not_ready", "Heddle's resources that are not Ready.", ["kind"], measures.resources_not_ready),
+    (
+        "heddle_partition_resource",
+        "A partition's `capacity` and what is `used`, in cores, bytes or GPUs.",
+        ["partition", "resource", "figure"],
+        measures.partition_resources,
+    ),
+    (
+        "heddle_queue_resource",
+        "What a queue is `guaranteed`, its `maximum`, and what it has `used` and `borrowed`.",
+        ["queue", "partition", "resource", "figure"],
+        measures.queue_resources,
+    ),
+)
 
 
 def count_fault(stage: Stage, _: Exception) -> None:
@@ -66,46 +78,11 @@ class ClusterState(Collector):
     engine: Engine | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        waiting = GaugeMetricFamily(
-            "heddle_waiting_pods", "Pods that wait, by the reason in their condition.", labels=["reason"]
-        )
-        unready = GaugeMetricFamily(
-            "heddle_resources_not_ready", "Heddle's resources that are not Ready.", labels=["kind"]
-        )
-        partitions = GaugeMetricFamily(
-            "heddle_partition_resource",
-            "A partition's `capacity` and what is `used`, in cores, bytes or GPUs.",
-            labels=["partition", "resource", "figure"],
-        )
-        queues = GaugeMetricFamily(
-            "heddle_queue_resource",
-            "What a queue is `guaranteed`, its `maximum`, and what it has `used` and `borrowed`.",
-            labels=["queue", "partition", "resource", "figure"],
-        )
-        if engine := self.engine:
-            for reason, count in Tally(
-                task.shown.condition if task.shown else "Untried" for task in engine.scheduler.backlog.tasks.values()
-            ).items():
-                waiting.add_metric([reason], count)
-            for kind, store in engine.catalog.by_kind.items():
-                conditions = (
-                    each for declared in store.declared.values() for each in declared.status.get("conditions", ())
-                )
-                unready.add_metric([kind.name], sum(each["status"] != "True" for each in conditions))
-            for partition in {names.DEFAULT, *engine.catalog.partitions.valid}:
-                for figure, values in zip(("capacity", "used"), amounts(engine.cluster, partition), strict=True):
-                    for resource in values.keys() & _RESOURCES:
-                        partitions.add_metric(
-                            [partition, resource, figure], quantity.in_units(resource, values[resource])
-                        )
-            for queue in engine.cluster.usage.tree.nodes:
-                for partition, by_figure in figures(engine, queue).items():
-                    for figure, shares in by_figure.items():
-                        for resource in shares.keys() & _RESOURCES:
-                            queues.add_metric(
-                                [queue, partition, resource, figure], quantity.in_units(resource, shares[resource])
-                            )
-        yield from (waiting, unready, partitions, queues)
+        for name, documentation, labels, measure in _GAUGES:
+            family = GaugeMetricFamily(name, documentation, labels=labels)
+            for sample in measure(self.engine) if self.engine else ():
+                family.add_metric(*sample)
+            yield family
 
 
 CLUSTER = ClusterState()

@@ -12,23 +12,21 @@ import structlog
 from heddle.api.kinds import Kind
 from heddle.controllers import metrics
 from heddle.controllers.admission_config import AdmissionConfigController, Installation
-from heddle.controllers.binder import Binder
-from heddle.controllers.conditions import Conditions
 from heddle.controllers.crd_watcher import CrdWatcher
-from heddle.controllers.evictor import Evictor
+from heddle.controllers.executor import Executor
 from heddle.controllers.extender_client import ExtenderClient
-from heddle.controllers.node_writer import NodeWriter
 from heddle.controllers.probes import Health
 from heddle.controllers.status_writer import StatusWriter
 from heddle.controllers.supervision import supervise
 from heddle.controllers.trigger import Trigger
 from heddle.controllers.webhook import Webhook
-from heddle.engine import sources
 from heddle.engine.engine import Engine
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.kube.events import Events
 from heddle.kube.lease import Lease, LeaseLostError
 from heddle.kube.watch import Watch, follow
+from heddle.model.effects import Outcome
+from heddle.model.errors import ApiError
 from heddle.model.wire import Json
 
 log = structlog.get_logger()
@@ -55,6 +53,8 @@ async def operate(
 
 
 class Operator:
+    """One term of one engine: from the first list, through standing by and leading, until the Lease is lost."""
+
     def __init__(
         self, client: Client, engine: Engine, installation: Installation, lease: Lease | None, health: Health
     ) -> None:
@@ -62,13 +62,11 @@ class Operator:
         self._lease, self._health = lease, health
         self._trigger = Trigger()
         self._crd_watcher = CrdWatcher(client, engine.catalog, self._declare)
-        self._watches = [Watch(client, source, self._trigger.fire) for source in sources.all_sources(engine)]
+        self._watches = [Watch(client, source, self._trigger.fire) for source in engine.sources()]
         self._events = Events(client)
-        self._consultant = ExtenderClient(client, engine, self._trigger)
-        self._binder = Binder(client, engine.scheduler, self._events, self._trigger, self._consultant)
-        self._node_writer = NodeWriter(client, engine)
-        self._evictor = Evictor(client, engine, self._events, self._stale)
-        self._webhook = Webhook(engine, engine.labeller.desired.partition_of)
+        self._extenders = ExtenderClient(client, engine.config.extenders)
+        self._executor = Executor(client, self._extenders, self._events, self._report, self._stale)
+        self._webhook = Webhook(engine)
         self._admission_config = AdmissionConfigController(client, engine, installation, self._webhook.use)
 
     async def run(self) -> None:
@@ -82,7 +80,7 @@ class Operator:
             await self._follow(loops)
             if lease and not lease.held:
                 await self._stand_by(lease, loops)
-            self._engine.advance(time.time())
+            self._engine.catch_up(time.time())
             if url := self._installation.webhook_url:
                 await stack.enter_async_context(self._webhook.serving(url.host, url.port or 443))
             await self._lead(loops)
@@ -99,31 +97,28 @@ class Operator:
 
     async def _stand_by(self, lease: Lease, loops: asyncio.TaskGroup) -> None:
         log.info("standing by")
-        while not await lease.acquire(patience=60):
-            self._engine.scheduler.backlog.wake_all()  # nobody takes turns here, so they would pile up
+        await lease.acquire()
         loops.create_task(lease.keep())
         # The last leader's final writes may still be on their way here.
         await asyncio.gather(self._crd_watcher.load(), *(watch.catch_up() for watch in self._watches))
 
     async def _lead(self, loops: asyncio.TaskGroup) -> None:
-        engine, turn = self._engine, self._binder.turn
-        if not await self._admission_config.register():
-            self._admission_config.trigger.fire()
+        engine, turn, admission = self._engine, self._executor.turn, self._admission_config
+        if not await admission.register():
+            admission.trigger.fire()
         runs: dict[str, Callable[[], Awaitable[None]]] = {
-            "admission's configuration": self._admission_config.run,
-            "writing to nodes": self._node_writer.run,
-            "evictions": self._evictor.run,
+            "admission's configuration": admission.run,
             "Events": partial(self._events.run, turn),
-            "pods' conditions": Conditions(self._client, engine.scheduler, self._events, turn).run,
-            "statuses": StatusWriter(self._client, engine, lambda: self._admission_config.covered, turn).run,
+            "statuses": StatusWriter(self._client, engine, lambda: admission.covered, turn).run,
         }
-        if engine.cluster.config.extenders:
-            runs["the extenders"] = self._consultant.run
+        if engine.config.extenders:
+            runs["the extenders"] = self._extenders.run
         for name, run in runs.items():
             loops.create_task(supervise(name, run, engine.faults))
         metrics.LEADER.set(1)
         metrics.CLUSTER.engine = engine
-        log.info("running", nodes=len(engine.nodes), pods=len(engine.pods), profiles=list(engine.scheduler.profiles))
+        sizes = {watch.name: watch.size for watch in self._watches}
+        log.info("running", nodes=sizes["nodes"], pods=sizes["pods"], profiles=engine.config.profile_names)
         if not self._installation.webhook_host:
             log.info("no webhook: only pods that set schedulerName reach Heddle; --webhook-url routes the others")
 
@@ -131,27 +126,23 @@ class Operator:
         metrics.LEADER.set(0)
         metrics.CLUSTER.engine = None
         self._health.ready, self._health.watches, self._health.beats = False, [], {}
-        await self._binder.drain(timeout=0.5)
+        await self._executor.drain(timeout=0.5)
         if self._lease:
             await self._lease.release()
         gc.unfreeze()
 
     async def _decide(self) -> None:
-        engine, binder = self._engine, self._binder
+        engine = self._engine
         while True:
             now, started = time.time(), time.monotonic()
             self._health.beats["the scheduling loop"] = started
-            engine.advance(now)
-            while binder.has_room and time.monotonic() < started + SLICE and engine.step(now):
-                pass
-            binder.dispatch()
-            if engine.scheduler.to_consult:
-                self._consultant.trigger.fire()
-            if engine.labeller.to_write:
-                self._node_writer.trigger.fire()
-            if engine.labeller.deadlines.pending or engine.cluster.disruptions.outbox:
-                self._evictor.trigger.fire()
-            await self._trigger.wait(min(engine.due - time.time(), 30) if binder.has_room else SLICE)
+            while engine.due <= now and time.monotonic() < started + SLICE:
+                self._executor.dispatch(engine.step(now))
+            await self._trigger.wait(min(engine.due - time.time(), 30))
+
+    def _report(self, outcome: Outcome) -> None:
+        self._engine.report(outcome)
+        self._trigger.fire()
 
     async def _measure_lag(self) -> None:
         while True:
@@ -165,8 +156,7 @@ class Operator:
             self._admission_config.trigger.fire()
 
     def _busy(self) -> bool:
-        scheduler = self._engine.scheduler
-        return bool(scheduler.in_flight) or scheduler.due <= time.time()
+        return self._executor.bindings > 0 or self._engine.due <= time.time()
 
     def _stale(self) -> bool:
         return self._crd_watcher.broken or any(watch.broken for watch in self._watches)

@@ -11,8 +11,9 @@ from heddle.api.catalog import Declared
 from heddle.api.kinds import Kind
 from heddle.engine.engine import Engine
 from heddle.engine.status import Statuses
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.model.effects import Patch
+from heddle.model.errors import ApiError
 from heddle.model.wire import Json
 
 log = structlog.get_logger()
@@ -26,6 +27,8 @@ StatusChange = tuple[Kind, str, Declared, Json]
 
 
 class StatusWriter:
+    """A changed condition is written at once. Statuses in which only quantities have moved take turns."""
+
     def __init__(
         self,
         client: Client,
@@ -37,12 +40,12 @@ class StatusWriter:
         self._client, self._engine, self._covered = client, engine, covered
 
     async def run(self) -> None:
-        shown = -1
+        shown: object = None  # the state that all statuses are known to show
         while True:
             rest = ROUND
-            if shown != self._engine.revision and self._engine.advance(now := time.time()):
+            if shown != self._state() and self._engine.catch_up(now := time.time()):
                 started = time.thread_time()
-                shown = self._engine.revision
+                shown = self._state()
                 news, figures = list[StatusChange](), list[StatusChange]()
                 for change in Statuses(self._engine, self._covered()).changes(now):
                     _, _, declared, status = change
@@ -53,8 +56,11 @@ class StatusWriter:
                 left, until = iter(news + lucky), time.monotonic() + LONGEST_ROUND
                 await asyncio.gather(*(self._write_until(left, until) for _ in range(_WRITERS)))
                 if len(lucky) < len(figures) or next(left, None):  # what a round leaves is worked out anew
-                    shown = -1
+                    shown = None
             await asyncio.sleep(rest)
+
+    def _state(self) -> object:
+        return self._engine.revision, self._covered()
 
     async def _write_until(self, changes: Iterator[StatusChange], until: float) -> None:
         while time.monotonic() < until and (change := next(changes, None)):
@@ -77,6 +83,4 @@ class StatusWriter:
             "conditions"
         ):
             log.warning("not ready", kind=kind.name, name=name, reason=ready["reason"], message=ready["message"])
-        current = self._engine.catalog.by_kind[kind].declared.get(name)
-        if current and current.uid == declared.uid:
-            current.status = status
+        self._engine.catalog.by_kind[kind].set_status(name, declared.uid, status)

@@ -8,12 +8,12 @@ import msgspec
 
 from heddle.engine.admission import tenancy
 from heddle.kube import lease
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.kube.keyring import SECRET
 from heddle.kube.published import published_config
 from heddle.model import names, resources
 from heddle.model.effects import Patch
-from heddle.model.errors import PlainError
+from heddle.model.errors import ApiError, PlainError
 from heddle.model.node import Node, decode_node
 from heddle.model.pod import decode_pod
 from heddle.nodes import ownership

@@ -8,37 +8,20 @@ import msgspec
 from aiohttp import web
 
 from heddle.controllers.listening import listening
-from heddle.engine.admission import routing, tenancy
-from heddle.engine.device_counts import with_device_requests
+from heddle.engine.admission.review import AdmissionRequest, review
 from heddle.engine.engine import Engine
 from heddle.kube import certificates
 from heddle.kube.certificates import KeyPair
-from heddle.match.facts import PodFacts
-from heddle.model.pod import decode_pod
-from heddle.model.wire import Json
-from heddle.policy.settings import UNDECIDED
 
 MAX_REQUEST = 8 * 2**20
 
 
-class _User(msgspec.Struct):
-    username: str = ""
-    groups: list[str] = []
-
-
-class _Request(msgspec.Struct, rename="camel"):
-    uid: str
-    namespace: str
-    object: msgspec.Raw
-    user_info: _User
-
-
 class _Review(msgspec.Struct):
-    request: _Request
+    request: AdmissionRequest
 
 
 class Webhook:
-    def __init__(self, engine: Engine, partition_of: Mapping[str, str]) -> None:
+    def __init__(self, engine: Engine, partition_of: Mapping[str, str] | None = None) -> None:
         self._engine, self._partition_of = engine, partition_of
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._keys: KeyPair | None = None
@@ -58,30 +41,9 @@ class Webhook:
 
     async def _handle(self, request: web.Request) -> web.Response:
         try:
-            review = msgspec.json.decode(await request.read(), type=_Review).request
+            asked = msgspec.json.decode(await request.read(), type=_Review).request
         except msgspec.DecodeError as error:
             raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from error
-        response = {"uid": review.uid, "allowed": True} | self._admit(review)
+        response = review(self._engine, asked, self._partition_of)
         reply = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
-
-    def _admit(self, review: _Request) -> Json:
-        engine, user = self._engine, review.user_info
-        try:
-            pod = with_device_requests(
-                engine.cluster, msgspec.structs.replace(decode_pod(review.object), namespace=review.namespace)
-            )
-        except ValueError as error:
-            return _denial(f"Heddle cannot read this pod: {error}")
-        if pod.node:
-            facts = PodFacts(pod, engine.cluster.namespaces, UNDECIDED)
-            why = tenancy.objection(
-                facts, user.username, user.groups, tenancy.guarded(engine.catalog), self._partition_of
-            )
-            return _denial(why) if why else {}
-        patch = routing.route(pod, user.username, engine.scheduler.resolver, engine.catalog)
-        return {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)} if patch else {}
-
-
-def _denial(message: str) -> Json:
-    return {"allowed": False, "status": {"code": 403, "message": message}}

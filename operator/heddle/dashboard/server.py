@@ -13,12 +13,12 @@ from aiohttp.typedefs import Handler
 from heddle.controllers.crd_watcher import CrdWatcher
 from heddle.controllers.listening import listening
 from heddle.engine.engine import Engine
-from heddle.engine.sources import all_sources
 from heddle.explain import why
 from heddle.explain.overview import floor_plan, overview
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.kube.reader import read_pods
 from heddle.kube.watch import Watch, follow
+from heddle.model.errors import ApiError
 from heddle.model.names import SUBDOMAIN
 
 _FILES = {
@@ -52,7 +52,7 @@ async def _own_page_only(request: web.Request, handler: Handler) -> web.StreamRe
 class Dashboard:
     def __init__(self, client: Client, engine: Engine) -> None:
         self._client, self._engine = client, engine
-        self._watches = [Watch(client, source) for source in all_sources(engine)]
+        self._watches = [Watch(client, source) for source in engine.sources()]
 
     async def run(self, port: int, announce: Callable[[str], None]) -> None:
         crd_watcher = CrdWatcher(self._client, self._engine.catalog, self._engine.declare)
@@ -70,9 +70,7 @@ class Dashboard:
             loops.create_task(crd_watcher.run())
             async with listening(app, "127.0.0.1", port) as chosen:
                 announce(f"http://127.0.0.1:{chosen}/")
-                while True:
-                    await asyncio.sleep(60)
-                    self._engine.scheduler.backlog.wake_all()  # nobody takes turns here, so they would pile up
+                await asyncio.Future()
 
     async def _file(self, request: web.Request) -> web.Response:
         name, kind = _FILES[request.path]
@@ -95,11 +93,8 @@ class Dashboard:
         if not (re.fullmatch(SUBDOMAIN, namespace) and re.fullmatch(SUBDOMAIN, name)):
             raise web.HTTPBadRequest(text="Give ?pod=NAMESPACE/NAME.\n")
         engine = self._engine
-        pod = next((each for each in engine.pods.values() if each.name == name and each.namespace == namespace), None)
         try:
-            bodies = await read_pods(
-                self._client, namespace, [name, *(each.name for each in why.gang_peers(engine, pod))] if pod else []
-            )
+            bodies = await read_pods(self._client, namespace, [name, *why.gang_peers(engine, namespace, name)])
         except ApiError as error:
             raise web.HTTPBadGateway(text=f"{error}\n") from error
         if not bodies or bodies[0]["metadata"]["name"] != name:

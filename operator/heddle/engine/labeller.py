@@ -1,4 +1,4 @@
-"""Keeps track of which nodes differ from the plan, and of the pods under NoExecute taints."""
+"""Keeps track of which nodes differ from what is desired, and of the pods under NoExecute taints."""
 
 from collections.abc import Callable
 
@@ -13,6 +13,11 @@ from heddle.nodes.ownership import Clash
 
 
 class Labeller:
+    """A node is `outdated` from the review that finds it so until a version of it arrives that needs no patch.
+
+    At most one patch is on its way for each. While that would move pods, the node takes none.
+    """
+
     def __init__(self, cluster: Cluster, on_updated: Callable[[], None]) -> None:
         self._cluster, self._on_updated = cluster, on_updated
         self.desired = DesiredNodes(cluster.catalog, cluster.pods_on, cluster.stores.daemon_sets)
@@ -22,7 +27,7 @@ class Labeller:
         self.clashes: dict[str, list[Clash]] = {}  # by node
         self.refusals: dict[str, str] = {}  # by node: why the API server would not take its patch
         self._evicting: dict[str, list[Taint]] = {}
-        self._unreviewed: set[str] = set()
+        self._unreviewed: dict[str, None] = {}
 
     @property
     def due(self) -> float:
@@ -32,18 +37,18 @@ class Labeller:
         self.desired.put(node)
         # Any new version ends the patch that was on its way: it either made this version or lost to it.
         if changed or node.name in self.outdated:
-            self._unreviewed.add(node.name)
+            self._unreviewed[node.name] = None
 
     def drop(self, name: str) -> None:
         self.desired.drop(name)
-        self._unreviewed.discard(name)
+        self._unreviewed.pop(name, None)
         self._up_to_date(name)
         self.clashes.pop(name, None)
         self._set_evicting(name, [])
 
-    def review(self, now: float) -> None:
+    def step(self, now: float) -> bool:
         if self.desired.due <= now:
-            self._unreviewed.update(self.desired.recompute(now))
+            self._unreviewed.update(dict.fromkeys(self.desired.recompute(now)))
         nodes = self._cluster.nodes
         for name in self._unreviewed:
             edit = self.desired.edit(name, now)
@@ -62,16 +67,19 @@ class Labeller:
             nodes.updating[nodes.slots[name]] = edit.moves_pods
             self._set_evicting(name, self.desired.evicting(name))
         self._unreviewed.clear()
+        return True
 
     def next_patch(self, now: float) -> tuple[str, Json] | None:
         """Worked out at the last moment, from the newest version of the node."""
-        if self.due <= now:
-            return None  # `review` comes first, and may change what is wanted
         while self.to_write:
             name, _ = self.to_write.popitem()
             if (edit := self.desired.edit(name, now)) and edit.patch:
                 return name, edit.patch
         return None
+
+    def refused(self, name: str, why: str) -> None:
+        if name in self.outdated:
+            self.refusals[name] = why
 
     def retry(self, name: str) -> None:
         if name in self.outdated:

@@ -15,7 +15,7 @@ def waiting_by_queue(engine: Engine) -> Counter[str]:
     """Those below a queue included."""
     waiting = Counter[str]()
     for queue, count in Counter(
-        task.settings.decision.queue for task in engine.scheduler.backlog.tasks.values()
+        queued.settings.decision.queue for queued in engine.scheduler.queue.pods.values()
     ).items():
         waiting.update({queue_node.name: count for queue_node in engine.cluster.usage.tree.path(queue)})
     return waiting

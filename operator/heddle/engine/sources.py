@@ -9,7 +9,7 @@ import msgspec
 
 from heddle.cluster.stores import Store
 from heddle.cluster.volumes import touch_users
-from heddle.engine.engine import Engine
+from heddle.engine.intake import Intake
 from heddle.framework.reasons import Change
 from heddle.model import devices, groups, resources, storage, workloads
 from heddle.model.faults import Faults, Stage
@@ -26,6 +26,8 @@ _decode_object = decoder(Object)
 
 @dataclass(frozen=True)
 class Source:
+    """The way in for one kind of object."""
+
     resource: Resource
     decode: Callable[[bytes | msgspec.Raw], Any]  # to a record with a `key`
     put: Callable[[Any], None]
@@ -36,6 +38,10 @@ class Source:
     optional: tuple[Resource, ...] = ()  # for a kind that may not be served: all versions to try, this one first
     faults: Faults = field(default_factory=Faults)
     stand_in: Callable[[bytes | msgspec.Raw, str], Any] | None = None  # for an object that `decode` fails on
+
+    @property
+    def resources(self) -> tuple[Resource, ...]:
+        return self.optional or (self.resource,)
 
     def take(self, raw: bytes | msgspec.Raw, *, deleted: bool = False) -> str:
         """Puts or drops an object, and returns its key. One that cannot be taken in keeps its earlier version."""
@@ -71,56 +77,56 @@ def _stored(resource: Resource, kind: type[O], store: Store[O], changed: Callabl
     return Source(resource, decoder(kind), put, drop, store, wire=kind)
 
 
-def _in_use(resource: Resource, kind: type[V], store: Store[V], engine: Engine) -> Source:
+def _in_use(resource: Resource, kind: type[V], store: Store[V], intake: Intake) -> Source:
     """For storage that counts towards a node's limit."""
-    source = _stored(resource, kind, store, partial(engine.scheduler.backlog.notice, Change.STORAGE))
+    source = _stored(resource, kind, store, partial(intake.scheduler.queue.notice, Change.STORAGE))
 
     def put(record: V) -> None:
         if record.key in store:  # one that was deleted and made anew unseen may be on another node
-            touch_users(engine.cluster, store[record.key])
-        touch_users(engine.cluster, record)
+            touch_users(intake.cluster, store[record.key])
+        touch_users(intake.cluster, record)
         source.put(record)
 
     def drop(key: str) -> None:
-        touch_users(engine.cluster, store[key])
+        touch_users(intake.cluster, store[key])
         source.drop(key)
 
     return replace(source, put=put, drop=drop)
 
 
-def pods(engine: Engine) -> Source:
+def _pods(intake: Intake) -> Source:
     return Source(
         resources.PODS,
         decode_pod,
-        engine.put_pod,
-        engine.drop_pod,
-        engine.pods,
+        intake.put_pod,
+        intake.drop_pod,
+        intake.pods,
         resources.LIVE_PODS,
         WirePod,
         stand_in=decode_stand_in,
     )
 
 
-def namespaces(engine: Engine) -> Source:
+def _namespaces(intake: Intake) -> Source:
     def put(namespace: Object) -> None:
-        engine.put_namespace(namespace.key, namespace.metadata.labels)
+        intake.put_namespace(namespace.key, namespace.metadata.labels)
 
     return Source(
-        resources.NAMESPACES, decoder(Object), put, engine.drop_namespace, engine.cluster.namespaces, wire=Object
+        resources.NAMESPACES, decoder(Object), put, intake.drop_namespace, intake.cluster.namespaces, wire=Object
     )
 
 
-def claims(engine: Engine) -> list[Source]:
+def _claims(intake: Intake) -> list[Source]:
     """What tells the devices that a pod asks for."""
     asked = Source(
         resources.RESOURCE_CLAIMS,
         decoder(devices.ResourceClaim),
-        lambda claim: engine.set_claim(claim.key, claim),
-        lambda key: engine.set_claim(key, None),
-        engine.cluster.devices.claims,
+        lambda claim: intake.set_claim(claim.key, claim),
+        lambda key: intake.set_claim(key, None),
+        intake.cluster.devices.claims,
         wire=devices.ResourceClaim,
     )
-    templates = _stored(resources.CLAIM_TEMPLATES, devices.ClaimTemplate, engine.cluster.stores.claim_templates)
+    templates = _stored(resources.CLAIM_TEMPLATES, devices.ClaimTemplate, intake.cluster.stores.claim_templates)
     return [_if_served(asked), _if_served(templates)]
 
 
@@ -128,14 +134,14 @@ def _if_served(source: Source) -> Source:
     return replace(source, optional=(source.resource,))
 
 
-def surroundings(engine: Engine) -> list[Source]:
+def _surroundings(intake: Intake) -> list[Source]:
     """Everything but the pods."""
-    stores, storage_changed = engine.cluster.stores, partial(engine.scheduler.backlog.notice, Change.STORAGE)
-    group_changed = partial(engine.scheduler.backlog.notice, Change.GROUP)
+    stores, storage_changed = intake.cluster.stores, partial(intake.scheduler.queue.notice, Change.STORAGE)
+    group_changed = partial(intake.scheduler.queue.notice, Change.GROUP)
     return [
-        namespaces(engine),
-        Source(resources.NODES, decode_node, engine.put_node, engine.drop_node, engine.nodes, wire=WireNode),
-        _stored(resources.DAEMON_SETS, workloads.DaemonSet, stores.daemon_sets, engine.daemon_sets_changed),
+        _namespaces(intake),
+        Source(resources.NODES, decode_node, intake.put_node, intake.drop_node, intake.nodes, wire=WireNode),
+        _stored(resources.DAEMON_SETS, workloads.DaemonSet, stores.daemon_sets, intake.daemon_sets_changed),
         _stored(resources.SERVICES, workloads.SelectsByMap, stores.services),
         _stored(resources.REPLICATION_CONTROLLERS, workloads.SelectsByMap, stores.replication_controllers),
         _stored(resources.REPLICA_SETS, workloads.Selects, stores.replica_sets, group_changed),
@@ -145,22 +151,26 @@ def surroundings(engine: Engine) -> list[Source]:
             replace(_stored(versions[0], groups.PodGroup, store, group_changed), optional=versions)
             for versions, store in stores.pod_groups.items()
         ),
-        *claims(engine),
-        _if_served(_stored(resources.RESOURCE_SLICES, devices.Slice, stores.slices, engine.devices_changed)),
+        *_claims(intake),
+        _if_served(_stored(resources.RESOURCE_SLICES, devices.Slice, stores.slices, intake.devices_changed)),
         _if_served(
-            _stored(resources.DEVICE_CLASSES, devices.DeviceClass, stores.device_classes, engine.devices_changed)
+            _stored(resources.DEVICE_CLASSES, devices.DeviceClass, stores.device_classes, intake.devices_changed)
         ),
         _stored(resources.DISRUPTION_BUDGETS, workloads.DisruptionBudget, stores.disruption_budgets),
-        _in_use(resources.CLAIMS, storage.Claim, stores.claims, engine),
-        _in_use(resources.VOLUMES, storage.PersistentVolume, stores.volumes, engine),
+        _in_use(resources.CLAIMS, storage.Claim, stores.claims, intake),
+        _in_use(resources.VOLUMES, storage.PersistentVolume, stores.volumes, intake),
         _stored(resources.STORAGE_CLASSES, storage.StorageClass, stores.storage_classes, storage_changed),
         _stored(resources.CSI_DRIVERS, storage.CsiDriver, stores.csi_drivers, storage_changed),
         _stored(resources.CSI_NODES, storage.CsiNode, stores.csi_nodes, storage_changed),
         _stored(resources.CAPACITIES, storage.Capacity, stores.capacities, storage_changed),
-        _in_use(resources.ATTACHMENTS, storage.Attachment, stores.attachments, engine),
+        _in_use(resources.ATTACHMENTS, storage.Attachment, stores.attachments, intake),
     ]
 
 
-def all_sources(engine: Engine) -> list[Source]:
+def all_sources(intake: Intake) -> list[Source]:
     """Pods come last, since what is charged for each depends on the rest."""
-    return [replace(source, faults=engine.faults) for source in (*surroundings(engine), pods(engine))]
+    return [replace(source, faults=intake.faults) for source in (*_surroundings(intake), _pods(intake))]
+
+
+def for_admission(intake: Intake) -> list[Source]:
+    return [replace(source, faults=intake.faults) for source in (_namespaces(intake), *_claims(intake))]

@@ -9,7 +9,7 @@ from heddle.engine.status import amounts, not_ready
 from heddle.model import names, quantity
 from heddle.model.wire import Json
 from heddle.queues.tree import QueueNode
-from heddle.scheduler.lots import Task
+from heddle.scheduler.queue.pods import QueuedPod
 
 LISTED = 200  # groups of waiting pods, and evictions
 
@@ -18,7 +18,7 @@ def overview(engine: Engine, now: float, namespace: str | None = None) -> Json:
     partitions = dict(_partitions(engine))
     tree = engine.cluster.usage.tree
     roots = [*tree.top, *(queue_node for queue_node in tree.nodes.values() if queue_node.problem)]
-    tasks = [task for task in engine.scheduler.backlog.tasks.values() if namespace in (None, task.pod.namespace)]
+    pods = [queued for queued in engine.scheduler.queue.pods.values() if namespace in (None, queued.pod.namespace)]
     upcoming = [pair for pair in engine.labeller.deadlines.upcoming() if namespace in (None, pair[0].pod.namespace)]
     deadlines = sorted(upcoming, key=lambda pair: (pair[1], str(pair[0].pod)))
     return {
@@ -28,9 +28,9 @@ def overview(engine: Engine, now: float, namespace: str | None = None) -> Json:
             for queue_node in sorted(roots, key=lambda each: each.name)
             for row in _queues(engine, queue_node, partitions)
         ],
-        "waiting": _waiting(tasks),
-        "waitingByReason": dict(Counter(_shown(task)[0] for task in tasks).most_common()),
-        "waitingPods": len(tasks),
+        "waiting": _waiting(pods),
+        "waitingByReason": dict(Counter(_shown(queued)[0] for queued in pods).most_common()),
+        "waitingPods": len(pods),
         "evictions": [
             {"pod": str(each.pod), "afterSeconds": round(max(moment - now, 0)), "why": each.message}
             for each, moment in deadlines[:LISTED]
@@ -87,16 +87,16 @@ def _queues(engine: Engine, queue_node: QueueNode, partitions: dict[str, Json]) 
         yield from _queues(engine, child, partitions)
 
 
-def _shown(task: Task) -> tuple[str, str]:
-    shown = task.pod.unscheduled
+def _shown(queued: QueuedPod) -> tuple[str, str]:
+    shown = queued.pod.unscheduled
     return (shown.reason, shown.message) if shown else ("Untried", "Heddle has not tried it yet.")
 
 
-def _waiting(tasks: list[Task]) -> list[Json]:
+def _waiting(pods: list[QueuedPod]) -> list[Json]:
     """By application and by what the pods' own conditions say, the largest groups first."""
     groups: dict[tuple[str, str, str, str], Json] = {}
-    for task in tasks:
-        pod, decision, (reason, message) = task.pod, task.decision, _shown(task)
+    for queued in pods:
+        pod, decision, (reason, message) = queued.pod, queued.decision, _shown(queued)
         key = (pod.namespace, decision.app, decision.queue, reason)
         group = groups.setdefault(
             key, {"reason": reason, "queue": decision.queue, "pod": str(pod), "message": message, "pods": 0, "gpus": 0}

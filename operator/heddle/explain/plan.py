@@ -7,19 +7,16 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from heddle.api import kinds
-from heddle.api.config import EvictionConfig
+from heddle.api.config import Config
 from heddle.api.manifests import Document
-from heddle.engine.engine import Engine
 from heddle.engine.queue_status import figures
-from heddle.engine.sources import all_sources
+from heddle.engine.sources import Source
 from heddle.engine.status import not_ready
 from heddle.explain import workloads
+from heddle.explain.forecast import Forecast
 from heddle.explain.replacements import unreplaceable
-from heddle.explain.simulation import Happened, Simulation
-from heddle.explain.snapshot import Snapshot
-from heddle.explain.trial import foreign_task
+from heddle.explain.snapshot import Snapshot, simulate
 from heddle.explain.validation import Validation
-from heddle.framework.diagnosis import Diagnosis
 from heddle.model import names, quantity, resources
 from heddle.model.errors import PlainError
 from heddle.model.node import Node
@@ -28,6 +25,7 @@ from heddle.model.resources import resource_of
 from heddle.model.taints import tolerated
 from heddle.model.wire import Json
 from heddle.policy.identity import implied_app
+from heddle.simulator.api_server import Key
 
 _GUARDS = ("WouldShutOutDaemonSet", "BlastRadiusExceeded")
 _CLUSTER_SCOPED = (
@@ -43,33 +41,32 @@ _CLUSTER_SCOPED = (
 
 
 class Plan:
-    def __init__(self, engine: Engine, snapshot: Snapshot, files: Validation, namespace: str, now: float) -> None:
-        self._engine, self._snapshot, self._files, self._namespace, self._now = engine, snapshot, files, namespace, now
+    """Applies the files to a simulated copy of the cluster, and compares before with after."""
+
+    def __init__(self, snapshot: Snapshot, config: Config, files: Validation, namespace: str, now: float) -> None:
+        self._snapshot, self._files, self._namespace = snapshot, files, namespace
+        # The plan names misplaced pods at once, and says how long they would have.
+        self._settle_seconds = config.eviction.settle_seconds
+        impatient = config.model_copy(update={"eviction": config.eviction.model_copy(update={"settle_seconds": 0})})
+        self._simulator = simulate(snapshot, impatient, now)
+        self._api, self._engine = self._simulator.api, self._simulator.engine
+        self._sources = self._engine.sources()
+        self._forecast = Forecast(self._simulator)
 
     def make(self, *, prune: bool) -> Json:
-        engine, cluster = self._engine, self._engine.cluster
-        nodes, shares, stuck = dict(engine.nodes), self._shares(), unreplaceable(engine, self._now)
-        # The plan names misplaced pods at once, and says how long they would have.
-        settle = cluster.config.eviction.settle_seconds
-        cluster.config = cluster.config.model_copy(
-            update={"eviction": EvictionConfig.model_validate({"settleSeconds": 0})}
-        )
-
+        engine, forecast, clock = self._engine, self._forecast, self._simulator.clock
+        nodes, shares, stuck = dict(engine.nodes), self._shares(), unreplaceable(engine, clock.now)
         changes = [change for kind in kinds.KINDS for change in self._declare(kind, prune)]
         self._add_others()
-        simulation = Simulation(engine, self._now)
-        happened = simulation.run()
-        started = [{"pod": str(pod), "node": pod.node} for pod in happened.started.values()]
-        lost = {
-            uid: why
-            for uid, why in unreplaceable(engine, simulation.now).items()
-            if uid not in stuck and uid not in happened.evicted
-        }
+        forecast.run()
+        started = [{"pod": str(pod), "node": node} for pod, node in forecast.started.values()]
         lost_pods = [
-            {"pod": str(engine.pods[uid]), "node": engine.pods[uid].node, "why": why} for uid, why in lost.items()
+            {"pod": str(engine.pods[uid]), "node": engine.pods[uid].node, "why": why}
+            for uid, why in unreplaceable(engine, clock.now).items()
+            if uid not in stuck and uid not in forecast.evicted
         ]
         fits = [
-            self._try(document, simulation)
+            self._try(document)
             for document in self._files.others
             if workloads.WORKLOADS.get(document.kind) == document.body["apiVersion"]
         ]
@@ -81,7 +78,7 @@ class Plan:
                 for name in sorted(nodes.keys() & engine.nodes.keys())
                 if (change := _node_change(nodes[name], engine.nodes[name]))
             ],
-            "evictions": list(self._evictions(happened, settle)),
+            "evictions": list(self._evictions()),
             "starts": started,
             "noReplacement": lost_pods,
             "shares": list(_share_changes(shares, self._shares())),
@@ -97,7 +94,10 @@ class Plan:
             name: {"metadata": {"name": name}, "spec": each.body["spec"]}
             for name, each in self._files.documents[kind].items()
         }
-        self._engine.declare(kind, list((given if prune else stored | given).values()))
+        for body in given.values():
+            self._api.apply(body, kind.resource)
+        for name in stored.keys() - given.keys() if prune else ():
+            self._api.delete(Key(kind.resource, name))
         for name in sorted(given.keys() | stored.keys() if prune else given):
             before, after = (_fields(kind, each.get(name)) for each in (stored, given))
             if before != after:
@@ -109,75 +109,73 @@ class Plan:
 
     def _add_others(self) -> None:
         """Namespaces, DaemonSets, claims and the like bear on the answer too."""
-        feeds = {
-            resource: source
-            for source in all_sources(self._engine)
-            for resource in source.optional or [source.resource]
-        }
         for document in self._files.others:
-            if document.kind not in workloads.WORKLOADS and (source := feeds.get(resource_of(document.body))):
-                with _blaming(document):
-                    body = workloads.owner_of(document, self._namespace)
-                    if document.kind in _CLUSTER_SCOPED:
-                        del body["metadata"]["namespace"]
-                    if document.kind == "Namespace":
-                        body["metadata"]["labels"] = body["metadata"].get("labels", {}) | {
-                            "kubernetes.io/metadata.name": document.name
-                        }
-                    record = source.decode(msgspec.json.encode(body))
-                    # A claim or a node that exists has state of its own, which its file lacks.
-                    if record.key not in source.keys or document.kind in (
-                        "Namespace",
-                        "DaemonSet",
-                        "PodGroup",
-                        "Service",
-                    ):
-                        source.put(record)
+            if document.kind in workloads.WORKLOADS or not self._source_of(document.body):
+                continue
+            with _blaming(document):
+                body = workloads.owner_of(document, self._namespace)
+                if document.kind in _CLUSTER_SCOPED:
+                    del body["metadata"]["namespace"]
+                if document.kind == "Namespace":
+                    own_name = {"kubernetes.io/metadata.name": document.name}
+                    body["metadata"]["labels"] = body["metadata"].get("labels", {}) | own_name
+                # A claim or a node that exists has state of its own, which its file lacks.
+                self._apply(body, replacing=document.kind in ("Namespace", "DaemonSet", "PodGroup", "Service"))
 
-    def _try(self, document: Document, simulation: Simulation) -> Json:
-        engine = self._engine
+    def _source_of(self, body: Json) -> Source | None:
+        resource = resource_of(body)
+        return next((source for source in self._sources if resource in source.resources), None)
+
+    def _apply(self, body: Json, *, replacing: bool) -> None:
+        """Raises for a body that cannot be read, which the engine would only log."""
+        source = self._source_of(body)
+        assert source is not None
+        source.decode(msgspec.json.encode(body))
+        if replacing or self._api.get(Key.of(body, source.resource)) is None:
+            self._api.apply(body, source.resource)
+
+    def _try(self, document: Document) -> Json:
+        engine, api = self._engine, self._api
         with _blaming(document):
             owner = workloads.owner_of(document, self._namespace)
             namespace = owner["metadata"]["namespace"]
-            classes = [
-                each.body for each in self._files.others if each.kind == "PriorityClass"
-            ] + self._snapshot.bodies(resources.PRIORITY_CLASSES)
-            pods = workloads.pods_of(engine, owner, classes, self._now)
-            if source := next(
-                (each for each in all_sources(engine) if each.resource == resource_of(owner) != resources.PODS), None
-            ):
-                source.put(source.decode(msgspec.json.encode(owner)))
+            classes = [each.body for each in self._files.others if each.kind == "PriorityClass"]
+            bodies = workloads.pods_of(engine, owner, classes + self._snapshot.bodies(resources.PRIORITY_CLASSES))
+            if document.kind != "Pod":
+                self._apply(owner, replacing=True)
         for old in [pod for pod in engine.pods.values() if pod.namespace == namespace and _belongs(pod, document)]:
-            engine.drop_pod(old.uid)  # the new pods take the place of those that it has now
+            api.delete(Key(resources.PODS, old.name, namespace))  # the new pods take the place of those it has now
+        uids = [api.apply(self._with_free_name(body), resources.PODS)["metadata"]["uid"] for body in bodies]
+        scheduler_name = engine.pods[uids[0]].spec.scheduler_name if uids else ""
         reasons = Counter[str]()
-        for pod in pods:
-            engine.put_pod(pod)
-            if not pod.node and pod.spec.scheduler_name not in engine.scheduler.profiles:
-                reasons.update(self._place_foreign(pod, simulation))
-        simulation.run()
-        waiting = (engine.scheduler.backlog.tasks.get(pod.uid) for pod in pods)
-        reasons.update(task.shown.message for task in waiting if task and task.shown)
-        nodes = Counter(found.node for pod in pods if (found := engine.pods.get(pod.uid)) and found.node)
+        if scheduler_name not in engine.scheduler.profiles:
+            self._simulator.settle()
+            waiting = [engine.pods[uid] for uid in uids if not engine.pods[uid].node]
+            reasons.update(filter(None, map(self._forecast.place_foreign, waiting)))
+        self._forecast.run()
+        reasons.update(diagnosis.message for uid in uids if (diagnosis := engine.scheduler.queue.diagnosis_of(uid)))
+        started = self._forecast.started
+        places = (started[uid].node if uid in started else engine.pods[uid].node for uid in uids if uid in engine.pods)
+        nodes = Counter(filter(None, places))
         return {
             "workload": f"{document.kind} {namespace}/{document.name}",
-            "pods": len(pods),
+            "pods": len(uids),
             "fit": nodes.total(),
             "nodes": dict(sorted(nodes.items())),
-            "scheduler": pods[0].spec.scheduler_name if pods else "",
+            "scheduler": scheduler_name,
             "why": reasons.most_common(1)[0][0] if reasons else "",
         }
 
-    def _place_foreign(self, pod: Pod, simulation: Simulation) -> list[str]:
-        placer, task = self._engine.scheduler.placer, foreign_task(self._engine.scheduler, pod)
-        cycle = placer.imagine(task, simulation.now)
-        if isinstance(feasible := placer.feasible(task, cycle), Diagnosis):
-            return [feasible.message]
-        simulation.bind(pod, self._engine.cluster.nodes.names[placer.best(task, cycle, feasible)], None)
-        return []
+    def _with_free_name(self, pod: Json) -> Json:
+        """A controller would not give its pod the name of another."""
+        while self._api.get(Key.of(pod, resources.PODS)):
+            pod = pod | {"metadata": pod["metadata"] | {"name": f"{pod['metadata']['name']}-new"}}
+        return pod
 
-    def _evictions(self, happened: Happened, settle: float) -> Iterator[Json]:
-        for pod, seconds, reason, why in sorted(happened.evicted.values(), key=lambda each: (each[1], str(each[0]))):
-            after = settle if reason == "PlacementViolated" else seconds
+    def _evictions(self) -> Iterator[Json]:
+        endings = sorted(self._forecast.evicted.values(), key=lambda each: (each.after_seconds, str(each.pod)))
+        for pod, seconds, reason, why in endings:
+            after = self._settle_seconds if reason == "PlacementViolated" else seconds
             yield {"pod": str(pod), "node": pod.node, "afterSeconds": round(after), "reason": reason, "why": why}
 
     def _shares(self) -> dict[tuple[str, str], Json]:
@@ -204,16 +202,17 @@ class Plan:
 
 
 def headline(amounts: Mapping[str, float]) -> str:
-    """GPUs where there are any, and otherwise the first of the rest."""
-    shown = [name for name in amounts if name in names.GPUS] or [name for name in ("cpu", *amounts) if name in amounts][
-        :1
-    ]
-    return ", ".join(f"{quantity.brief(name, amounts[name])} {name}" for name in shown)
+    """GPUs where there are any, or else CPU, or else the first of the rest."""
+    gpus = [name for name in amounts if name in names.GPUS]
+    others = [name for name in ("cpu", *amounts) if name in amounts]
+    return ", ".join(f"{quantity.brief(name, amounts[name])} {name}" for name in gpus or others[:1])
 
 
 def _fields(kind: kinds.Kind, body: Json | None) -> Json | None:
     try:
-        return None if body is None else kind.spec.model_validate(body["spec"]).model_dump(by_alias=True)
+        return (
+            None if body is None else kind.spec.model_validate(body["spec"]).model_dump(by_alias=True, warnings=False)
+        )
     except ValueError:
         return {}
 

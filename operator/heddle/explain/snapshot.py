@@ -7,11 +7,12 @@ import msgspec
 from heddle.api.config import Config
 from heddle.api.kinds import KINDS
 from heddle.engine.engine import Engine
-from heddle.engine.sources import all_sources
+from heddle.engine.profiles import build_profiles
 from heddle.model import names, resources
 from heddle.model.errors import PlainError
-from heddle.model.resources import Resource
+from heddle.model.resources import Resource, parse_path
 from heddle.model.wire import Json, decoder
+from heddle.simulator.simulator import Simulator
 
 FORMAT = 1
 # Any other can hold anything, as kubectl's last-applied-configuration does.
@@ -47,7 +48,7 @@ def read_snapshot(name: str, data: bytes) -> Snapshot:
 
 
 def slimmed(snapshot: Snapshot) -> Snapshot:
-    wires = {source.resource.path(): source.wire for source in all_sources(Engine(Config()))}
+    wires = {source.resource.path(): source.wire for source in Engine(Config()).sources()}
     lists = {path: list(map(msgspec.Raw, _slim(wires.get(path), items))) for path, items in snapshot.lists.items()}
     return msgspec.structs.replace(snapshot, lists=lists)
 
@@ -66,23 +67,24 @@ def _slim(wire: type | None, items: Iterable[msgspec.Raw]) -> Iterable[bytes]:
         yield msgspec.json.encode(body | {"metadata": metadata})
 
 
-def offline_engine(config: Config) -> tuple[Engine, str | None]:
-    """With a remark, if it cannot reason quite as the operator does."""
+def usable_here(config: Config) -> tuple[Config, str | None]:
+    """With a remark, if an engine here cannot reason quite as the operator does."""
     try:
-        return Engine(config, seed=0), None
+        build_profiles(config)
     except ValueError as error:
         plain = [type(profile).model_validate({"schedulerName": profile.scheduler_name}) for profile in config.profiles]
-        return Engine(
-            config.model_copy(update={"profiles": plain}), seed=0
-        ), f"using the default plugins, since the operator's cannot be loaded here: {error}"
+        remark = f"using the default plugins, since the operator's cannot be loaded here: {error}"
+        return config.model_copy(update={"profiles": plain}), remark
+    return config, None
 
 
-def fill(engine: Engine, snapshot: Snapshot) -> None:
-    for kind in KINDS:
-        engine.declare(kind, snapshot.bodies(kind.resource))
-    for source in all_sources(engine):
-        for raw in snapshot.lists.get(source.resource.path(), ()):
-            source.take(raw)
+def simulate(snapshot: Snapshot, config: Config, now: float) -> Simulator:
+    """The cluster as it was. Nothing happens in it until it is run."""
+    simulator = Simulator(lambda: Engine(config, seed=0, writes_conditions=False), now)
+    for path, items in snapshot.lists.items():
+        simulator.api.load(parse_path(path)[0], items)
+    simulator.start()
+    return simulator
 
 
 EXTRA_LISTS = (*(kind.resource for kind in KINDS), resources.PRIORITY_CLASSES)

@@ -1,4 +1,4 @@
-"""The smallest changes that would let a waiting pod run. Each is offered only after a trial has shown it."""
+"""The smallest changes that would let a waiting pod run. Each is offered only after a dry run has shown it."""
 
 import bisect
 import itertools
@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from heddle.engine.engine import Engine
 from heddle.explain import workloads
-from heddle.explain.trial import foreign_task, run, trial
-from heddle.framework.diagnosis import Diagnosis
+from heddle.explain.trial import as_foreign, attempt
 from heddle.model import names, quantity
-from heddle.model.pod import Pod, decode_pod
+from heddle.model.pod import decode_pod
 from heddle.model.taints import tolerated
 from heddle.model.wire import NO_LABELS, Json
+from heddle.simulator.patches import json_patched
 
 MOST = 5
 _CANDIDATES = 8  # of each kind
@@ -33,9 +33,8 @@ def _escaped(key: str) -> str:
 
 
 class Adviser:
-    def __init__(self, engine: Engine, body: Json, gang_peers: list[Json], rivals: list[Pod], now: float) -> None:
-        """`gang_peers` are the other waiting pods of its gang, and `rivals` the waiting pods that may hold room."""
-        self._engine, self._body, self._gang_peers, self._rivals, self._now = engine, body, gang_peers, rivals, now
+    def __init__(self, engine: Engine, body: Json, gang_peers: list[Json], now: float) -> None:
+        self._engine, self._body, self._gang_peers, self._now = engine, body, gang_peers, now
         self._pod = decode_pod(msgspec.json.encode(body))
         self._asked = {resource: amount for resource, amount in self._pod.requests.amounts if resource != "pods"}
 
@@ -62,24 +61,24 @@ class Adviser:
 
     def _lands(self, patch: list[Json]) -> str | None:
         """Where the pod starts, without evicting anybody, if it and its gang are changed so."""
-        changed = workloads.apply_patch(self._body, patch)
-        pods = [workloads.admitted(self._engine, changed)]
+        scheduler = self._engine.scheduler
+        pods = [workloads.admitted(self._engine, json_patched(self._body, patch))]
         for peer in self._gang_peers:
             try:
-                pods.append(workloads.admitted(self._engine, workloads.apply_patch(peer, patch)))
-            except LookupError:  # it has no such field
+                pods.append(workloads.admitted(self._engine, json_patched(peer, patch)))
+            except ValueError:  # it has no such field
                 pods.append(workloads.admitted(self._engine, peer))
-        with trial(self._engine) as scheduler:
-            run(scheduler, self._rivals, self._now)
-            if pods[0].spec.scheduler_name not in scheduler.profiles:
-                task = foreign_task(scheduler, pods[0])
-                feasible = scheduler.placer.feasible(task, scheduler.placer.imagine(task, self._now))
-                return (
-                    None if isinstance(feasible, Diagnosis) else scheduler.cluster.nodes.names[int(feasible.argmax())]
+        with scheduler.dry_run(self._now) as dry_run:
+            if pods[0].spec.scheduler_name in scheduler.profiles:
+                attempt(
+                    scheduler,
+                    dry_run,
+                    [replace(pod, spec=replace(pod.spec, preemption_policy="Never")) for pod in pods],
                 )
-            run(scheduler, [replace(pod, spec=replace(pod.spec, preemption_policy="Never")) for pod in pods], self._now)
-            placement = scheduler.in_flight.get(self._pod.uid)
-            return placement.node if placement else None
+            else:
+                dry_run.runner.schedule(as_foreign(scheduler, pods[0]))
+            assumed = dry_run.runner.assumed.get(self._pod.uid)
+            return assumed.node if assumed else None
 
     def _resized(self, resource: str, amount: int) -> Suggestion:
         """Takes the difference from the container that asks for the most."""

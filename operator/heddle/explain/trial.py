@@ -1,50 +1,57 @@
-"""Tries pods on the cluster as it is, with a scheduler of their own, and leaves no trace."""
+"""Tries waiting pods within a dry run, as the operator would try them."""
 
-import contextlib
-import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from heddle.cluster.disruptions import Disruptions
-from heddle.engine.engine import Engine
+from heddle.framework.diagnosis import Diagnosis, unschedulable
+from heddle.framework.profile import PluginError
+from heddle.framework.reasons import FAILED, ROOM_IS_HELD
 from heddle.model.pod import Pod
 from heddle.policy.constraints import Gathered
 from heddle.policy.settings import ANYWHERE
-from heddle.scheduler.lots import Task
-from heddle.scheduler.scheduler import GATHER_QUIET, Scheduler
+from heddle.scheduler.dryrun import DryRun
+from heddle.scheduler.queue.pods import QueuedPod, in_groups
+from heddle.scheduler.scheduler import Scheduler
 
 
-@contextlib.contextmanager
-def trial(engine: Engine) -> Iterator[Scheduler]:
-    cluster, real = engine.cluster, engine.cluster.disruptions
-    cluster.disruptions = Disruptions(cluster.stores.disruption_budgets)
-    try:
-        with cluster.transaction():
-            yield Scheduler(cluster, engine.scheduler.profiles, random.Random(0), engine.faults)
-    finally:
-        cluster.disruptions = real
+def attempt(scheduler: Scheduler, dry_run: DryRun, pods: Iterable[Pod]) -> dict[str, Diagnosis]:
+    """By uid, why each of the pods that are not assumed would wait."""
+    diagnoses: dict[str, Diagnosis] = {}
+    for group in in_groups(map(scheduler.queued_pod, pods)):
+        try:
+            failures = scheduler.new_attempt(dry_run.runner, group).run().result.failures
+            if any(each.diagnosis.retry_after == 0 for each in failures):  # only holds stood in their way
+                left = [queued for each in failures for queued in each.pods]
+                failures = scheduler.new_attempt(dry_run.runner, left).run().result.failures
+        except PluginError as error:
+            diagnoses |= {queued.pod.uid: unschedulable(FAILED.of(str(error))) for queued in group}
+        else:
+            diagnoses |= {queued.pod.uid: each.diagnosis for each in failures for queued in each.pods}
+    return diagnoses
 
 
-def run(scheduler: Scheduler, pods: Iterable[Pod], now: float) -> None:
-    for pod in pods:
-        scheduler.submit(pod)
-    for moment in (now, now + GATHER_QUIET, now + 2 * GATHER_QUIET):  # units wait for more pods at first
-        while scheduler.step(moment):
-            pass
+def restore_holds(scheduler: Scheduler, dry_run: DryRun, but_for: set[str]) -> None:
+    """Holds live in the operator's memory. Trying the pods whose status shows one brings them about again."""
+    others = [queued.pod for uid, queued in scheduler.queue.pods.items() if uid not in but_for]
+    nominated = [pod for pod in others if pod.nominated]
+    reserving = [
+        pod for pod in others if not pod.nominated and pod.unscheduled and ROOM_IS_HELD in pod.unscheduled.message
+    ]
+    attempt(scheduler, dry_run, nominated + reserving)
 
 
-def foreign_task(scheduler: Scheduler, pod: Pod) -> Task:
+def as_foreign(scheduler: Scheduler, pod: Pod) -> QueuedPod:
     """A pod as kube-scheduler would see it: bound by Kubernetes' own rules alone."""
-    task = scheduler.task(pod)
-    task.decision = replace(task.decision, partition=ANYWHERE, queue="", gang="")
-    task.settings = replace(
-        task.settings,
+    queued = scheduler.queued_pod(pod)
+    queued.decision = replace(queued.decision, partition=ANYWHERE, queue="", gang="")
+    queued.settings = replace(
+        queued.settings,
         partition=ANYWHERE,
         lenders=frozenset(),
         granted=(),
         constraints=Gathered(),
         gang=None,
-        decision=task.decision,
+        decision=queued.decision,
     )
-    return task
+    return queued

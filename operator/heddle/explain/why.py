@@ -12,22 +12,25 @@ from heddle.engine.admission.routing import is_routed
 from heddle.engine.device_counts import with_device_requests
 from heddle.engine.engine import Engine
 from heddle.explain.suggestions import Adviser
-from heddle.explain.trial import foreign_task, run, trial
+from heddle.explain.trial import as_foreign, attempt, restore_holds
 from heddle.framework import reasons
 from heddle.framework.cycle import CycleState
 from heddle.framework.diagnosis import Diagnosis, funnel
 from heddle.model import names, quantity
 from heddle.model.pod import Pod, decode_pod
 from heddle.model.wire import Json
-from heddle.policy.settings import Settings
+from heddle.policy.settings import Settings, deciding_policy
 
 NEAREST = 3
 
 
-def gang_peers(engine: Engine, pod: Pod) -> list[Pod]:
-    """The other waiting pods of its gang or batch."""
-    task = engine.scheduler.backlog.tasks.get(pod.uid)
-    return [each.pod for each in task.lot.tasks.values() if each is not task] if task and task.unit and task.lot else []
+def gang_peers(engine: Engine, namespace: str, name: str) -> list[str]:
+    """The names of the other waiting pods of a pod's gang or batch."""
+    queue = engine.scheduler.queue
+    for uid, queued in queue.pods.items():
+        if queued.group and (queued.pod.namespace, queued.pod.name) == (namespace, name):
+            return [each.pod.name for each in queue.entry_of(uid).pods.values() if each is not queued]
+    return []
 
 
 def why(engine: Engine, bodies: list[Json], now: float) -> Json:
@@ -50,15 +53,14 @@ def why(engine: Engine, bodies: list[Json], now: float) -> Json:
         return answer | {"state": "ended", "summary": f"It has {phase.lower()}, and holds nothing."}
     if pod.node:
         allocation = engine.cluster.allocations.get(pod.uid)
-        answer["notes"] += _standing(engine, allocation, settings, now) if allocation else []
+        answer["notes"] += _threats(engine, allocation, settings, now) if allocation else []
         return answer | {"state": "placed", "node": pod.node, "summary": _placed(engine, pod, allocation)}
     return answer | {"state": "waiting"} | _waiting(engine, pod, bodies, ours, now)
 
 
 def _origins(engine: Engine, pod: Pod, settings: Settings) -> Iterator[Json]:
     def origin(label: str, field: Callable[[Policy], object], otherwise: str) -> str:
-        policy = next((each for each in settings.policies if field(each) is not None), None)
-        if policy and (policy.enforced or not pod.labels.get(label)):
+        if policy := deciding_policy(settings.policies, field, pod_has_own=bool(pod.labels.get(label))):
             return f'policy "{policy.name}"' + (", enforced" if policy.enforced else "")
         return f"label {label}" if pod.labels.get(label) else otherwise
 
@@ -120,12 +122,12 @@ def _placed(engine: Engine, pod: Pod, allocation: Allocation | None) -> str:
     return f"{where} Heddle chose the best-scoring node that fitted it, for {account}."
 
 
-def _standing(engine: Engine, allocation: Allocation, settings: Settings, now: float) -> list[str]:
+def _threats(engine: Engine, allocation: Allocation, settings: Settings, now: float) -> list[str]:
     """What may evict it, and when."""
     pod, cluster, notes = allocation.pod, engine.cluster, []
     node = engine.nodes.get(pod.node)
     if pod.deleting or node is None:
-        return ["It is being deleted."] * bool(pod.deleting)
+        return ["It is being deleted."] if pod.deleting else []
     for eviction, moment in engine.labeller.deadlines.upcoming():
         if eviction.pod.uid == pod.uid:
             notes.append(f"It will be evicted in {max(moment - now, 0):.0f} s. {eviction.message}.")
@@ -144,7 +146,7 @@ def _standing(engine: Engine, allocation: Allocation, settings: Settings, now: f
                 else "stays until it ends."
             )
         )
-    elif reclaims and cluster.usage.share_ratio(allocation.decision.queue, node.partition)[:2] > (False, 1):
+    elif reclaims and cluster.usage.share_ratio(allocation.decision.queue, node.partition).of_guarantee > 1:
         notes.append(
             "Its queue is above its guarantee, so it may be evicted when a queue within its own needs the room."
         )
@@ -164,35 +166,22 @@ def _standing(engine: Engine, allocation: Allocation, settings: Settings, now: f
 
 
 def _waiting(engine: Engine, pod: Pod, bodies: list[Json], ours: bool, now: float) -> Json:
-    unit = [with_device_requests(engine.cluster, decode_pod(msgspec.json.encode(body))) for body in bodies]
-    # Room is held for some waiting pods. Trying those first brings their holds about again.
-    holders = (task for task in engine.scheduler.backlog.tasks.values() if task.pod.nominated or _holds_room(task.pod))
-    own = {each.uid for each in unit}
-    rivals = [task.pod for task in holders if task.pod.uid not in own]
-    with trial(engine) as scheduler:
-        run(scheduler, rivals, now)
-        task = scheduler.task(pod) if ours else foreign_task(scheduler, pod)
-        cycle = scheduler.placer.imagine(task, now)
-        found = scheduler.placer.feasible(task, cycle)
+    scheduler = engine.scheduler
+    group = [with_device_requests(engine.cluster, decode_pod(msgspec.json.encode(body))) for body in bodies]
+    with scheduler.dry_run(now) as dry_run:
+        restore_holds(scheduler, dry_run, but_for={each.uid for each in group})
+        cycle, feasible = dry_run.runner.filter(scheduler.queued_pod(pod) if ours else as_foreign(scheduler, pod))
         details = {"funnel": _funnel(cycle), "nearest": _nearest(cycle)}
+        diagnosis = feasible if isinstance(feasible, Diagnosis) else None
         if ours:
-            run(scheduler, unit, now)
-            waits = scheduler.backlog.tasks.get(pod.uid)
-            diagnosis = waits.shown if waits else None
-        else:
-            diagnosis = found if isinstance(found, Diagnosis) else None
-    if diagnosis is None:
-        shown = f' Its status says: "{pod.unscheduled.message}"' if pod.unscheduled and pod.unscheduled.message else ""
-        advice = (
-            f'It fits now. If it still waits, check that the scheduler "{pod.spec.scheduler_name}" is running.{shown}'
-        )
-        return details | {"reason": "Fits", "summary": advice, "suggestions": []}
-    suggestions = Adviser(engine, bodies[0], bodies[1:], rivals, now).suggestions()
-    return details | {"reason": diagnosis.condition, "summary": diagnosis.message, "suggestions": suggestions}
-
-
-def _holds_room(pod: Pod) -> bool:
-    return pod.unscheduled is not None and reasons.ROOM_IS_HELD in pod.unscheduled.message
+            with scheduler.dry_run(now) as own:
+                diagnosis = attempt(scheduler, own, group).get(pod.uid)
+        if diagnosis:
+            suggestions = Adviser(engine, bodies[0], bodies[1:], now).suggestions()
+            return details | {"reason": diagnosis.condition, "summary": diagnosis.message, "suggestions": suggestions}
+    shown = f' Its status says: "{pod.unscheduled.message}"' if pod.unscheduled and pod.unscheduled.message else ""
+    advice = f'It fits now. If it still waits, check that the scheduler "{pod.spec.scheduler_name}" is running.{shown}'
+    return details | {"reason": "Fits", "summary": advice, "suggestions": []}
 
 
 def _funnel(cycle: CycleState) -> list[Json]:

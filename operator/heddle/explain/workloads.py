@@ -9,9 +9,10 @@ from heddle.api.manifests import Document
 from heddle.engine.admission.routing import route
 from heddle.engine.device_counts import with_device_requests
 from heddle.engine.engine import Engine
-from heddle.model.devices import ResourceClaim
 from heddle.model.pod import Pod, decode_pod
-from heddle.model.wire import Json, decoder, timestamp
+from heddle.model.wire import Json
+from heddle.simulator.jobs import pod_of, pods_wanted
+from heddle.simulator.patches import json_patched
 
 WORKLOADS = {"Pod": "v1", "Job": "batch/v1", "Deployment": "apps/v1", "ReplicaSet": "apps/v1", "StatefulSet": "apps/v1"}
 MAX_PODS = 150_000
@@ -31,29 +32,17 @@ def normalised(value: Any, key: str = "") -> Any:
     return value
 
 
-def apply_patch(body: Json, operations: list[Json]) -> Json:
-    """The part of JSON Patch that Heddle writes."""
-    body = copy.deepcopy(body)
-    for operation in operations:
-        *above, last = (step.replace("~1", "/").replace("~0", "~") for step in operation["path"].split("/")[1:])
-        parent: Any = body
-        for step in above:
-            parent = parent[int(step) if isinstance(parent, list) else step]
-        if operation["op"] == "remove":
-            del parent[last]
-        else:
-            parent[last] = operation["value"]
-    return body
+def _routed(engine: Engine, body: Json) -> Json:
+    patch = route(_decoded(engine, body), "", engine.scheduler.resolver, engine.catalog)
+    return json_patched(body, patch) if patch else body
+
+
+def _decoded(engine: Engine, body: Json) -> Pod:
+    return with_device_requests(engine.cluster, decode_pod(msgspec.json.encode(body)))
 
 
 def admitted(engine: Engine, body: Json) -> Pod:
-    pod = with_device_requests(engine.cluster, decode_pod(msgspec.json.encode(body)))
-    patch = route(pod, "", engine.scheduler.resolver, engine.catalog)
-    return (
-        with_device_requests(engine.cluster, decode_pod(msgspec.json.encode(apply_patch(body, patch))))
-        if patch
-        else pod
-    )
+    return _decoded(engine, _routed(engine, body))
 
 
 def owner_of(document: Document, namespace: str) -> Json:
@@ -68,48 +57,18 @@ def owner_of(document: Document, namespace: str) -> Json:
     return body | {"kind": "ReplicaSet" if document.kind == "Deployment" else document.kind}
 
 
-def pods_of(engine: Engine, owner: Json, classes: list[Json], now: float) -> list[Pod]:
+def pods_of(engine: Engine, owner: Json, classes: list[Json]) -> list[Json]:
     """Raises ValueError, KeyError or TypeError for a malformed workload."""
-    kind, spec = owner["kind"], owner["spec"]
-    name, namespace = owner["metadata"]["name"], owner["metadata"]["namespace"]
-    template = copy.deepcopy(owner if kind == "Pod" else spec["template"])
-    metadata = template.get("metadata", {}) | {
-        "name": name,
-        "namespace": namespace,
-        "creationTimestamp": timestamp(now),
-    }
-    if kind != "Pod":
-        metadata["ownerReferences"] = [{"kind": kind, "name": name, "controller": True}]
-    if kind == "Job":
-        metadata["labels"] = metadata.get("labels", {}) | {"job-name": name, "batch.kubernetes.io/job-name": name}
-    _default(template["spec"], classes)
-    pod = admitted(engine, {"metadata": metadata, "spec": template["spec"]})
-    at_once = spec.get("parallelism", 1)
-    count = (
-        min(at_once, spec.get("completions", at_once)) * (not spec.get("suspend"))
-        if kind == "Job"
-        else spec.get("replicas", 1)
-    )
+    kind, name, spec = owner["kind"], owner["metadata"]["name"], owner["spec"]
+    pod = copy.deepcopy({"metadata": owner["metadata"], "spec": spec} if kind == "Pod" else pod_of(owner, kind, name))
+    _default(pod["spec"], classes)
+    pod = _routed(engine, pod)
+    if kind == "Pod":
+        return [pod]
+    count = pods_wanted(spec) if kind == "Job" else spec.get("replicas", 1)
     if not 0 <= count <= MAX_PODS:
         raise ValueError(f"it has {count} pods, and the most is {MAX_PODS:,}")
-    names = [name] if kind == "Pod" else [f"{name}-{number}" for number in range(count)]
-    pods = (msgspec.structs.replace(pod, name=each, uid=f"planned {kind} {namespace}/{each}") for each in names)
-    return [_with_claims(engine, each) for each in pods]
-
-
-def _with_claims(engine: Engine, pod: Pod) -> Pod:
-    """Makes its ResourceClaims from their templates, as the controller would."""
-    keys = list(pod.claims)
-    for number, entry in enumerate(pod.spec.resource_claims):
-        if template := engine.cluster.stores.claim_templates.get(
-            f"{pod.namespace}/{entry.resource_claim_template_name}"
-        ):
-            owner = {"kind": "Pod", "name": pod.name, "uid": pod.uid, "controller": True}
-            metadata = {"name": f"{pod.name}-{entry.name}", "namespace": pod.namespace, "ownerReferences": [owner]}
-            claim = decoder(ResourceClaim)(msgspec.json.encode({"metadata": metadata, "spec": template.spec.spec}))
-            engine.set_claim(claim.key, claim)
-            keys[number] = claim.key
-    return msgspec.structs.replace(pod, claims=tuple(keys))
+    return [pod | {"metadata": pod["metadata"] | {"name": f"{name}-{number}"}} for number in range(count)]
 
 
 def _default(spec: Json, classes: list[Json]) -> None:

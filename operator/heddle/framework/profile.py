@@ -13,6 +13,7 @@ from heddle.framework.diagnosis import Rejection
 from heddle.framework.permit import Wait
 from heddle.framework.reasons import Reason
 from heddle.model.effects import Effect
+from heddle.model.faults import Stage
 from heddle.model.pod import Pod
 
 
@@ -21,6 +22,10 @@ class PluginError(Exception):
 
     def __init__(self, plugin: Any, point: str, error: Exception) -> None:
         super().__init__(f"Plugin {plugin.name} failed at {point}: {type(error).__name__}: {error}")
+
+
+def stage_of(error: Exception, otherwise: Stage = Stage.ATTEMPT) -> Stage:
+    return Stage.PLUGIN if isinstance(error, PluginError) else otherwise
 
 
 _ANSWERS: dict[str, Any] = {
@@ -117,6 +122,10 @@ class Profile:
         harmless = [each for each in self.reserve if each.reserves_in_dry_run]
         reason: Reason | None = self._first("reserve", harmless, cycle, node)
         return reason
+
+    def dry_run_pre_bind(self, cycle: CycleState, node: str) -> Iterator[Effect]:
+        """The writes that would store what `dry_run_reserve` has chosen."""
+        return self._effects("pre_bind", [each for each in self.pre_bind if each.reserves_in_dry_run], cycle, node)
 
     def run_unreserve(self, cycle: CycleState, node: str) -> list[PluginError]:
         """Every plugin gets to undo its reservation, even if one before it raises."""

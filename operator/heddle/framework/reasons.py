@@ -119,6 +119,7 @@ NO_GANG_SIZE = Reason(
     condition="GangIncomplete",
 )
 GANG_BINDING = Reason('Other pods of gang "{}" are being bound.', (), condition="GangIncomplete", retry_after=0.2)
+GANG_EVICTING = Reason('Other pods of gang "{}" are being evicted.', (), condition="GangIncomplete", retry_after=1)
 GANG_BLOCKED = Reason("{}", (Change.NODE, Change.ROOM, Change.POD_LEFT))
 NO_ROOM_FOR_GROUP = Reason(
     'Gang "{0}" needs {2} {1} in all, and {3} are free.', (*_A_POD_LEAVING, Change.GROUP), retry_after=30

@@ -11,7 +11,7 @@ from yarl import URL
 
 from heddle.kube.credentials import Credentials
 from heddle.model.effects import Patch, Post
-from heddle.model.errors import PlainError
+from heddle.model.errors import ApiError
 from heddle.model.resources import Resource
 from heddle.model.wire import Json
 
@@ -19,26 +19,6 @@ PAGE = 1000
 _TIMEOUT = aiohttp.ClientTimeout(total=65)  # just past the API server's own
 _THROTTLED_TRIES = 8
 _JSON = {"Content-Type": "application/json"}
-
-
-class ApiError(PlainError):
-    """`status` is 0 when no answer came."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-    @property
-    def undecided(self) -> bool:
-        """Whether a write that failed like this may still have happened."""
-        return self.status == 0 or self.status >= 500
-
-    @classmethod
-    def from_reply(cls, status: int, body: bytes) -> Self:
-        try:
-            return cls(status, msgspec.json.decode(body)["message"])
-        except (msgspec.DecodeError, KeyError, TypeError):
-            return cls(status, f"HTTP {status}: {body[:200].decode(errors='replace').strip()}")
 
 
 class _ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "token": "continue"}):
@@ -52,6 +32,8 @@ class Page(msgspec.Struct):
 
 
 class Client:
+    """One pool of connections. Every write first passes `fence`."""
+
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
         self.fence: Callable[[], None] = lambda: None  # raises ApiError if this process may not write now

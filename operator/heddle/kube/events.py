@@ -8,8 +8,9 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.model.caches import Lru
+from heddle.model.errors import ApiError
 from heddle.model.events import Event
 
 log = structlog.get_logger()

@@ -11,8 +11,8 @@ import msgspec
 from heddle.api.config import ExtenderConfig
 from heddle.kube import certificates
 from heddle.kube.certificates import KeyPair
-from heddle.kube.client import ApiError
 from heddle.model.effects import ExtenderBinding, ExtenderResult
+from heddle.model.errors import ApiError
 from heddle.model.wire import Json
 
 _SCALE = 10  # extenders score from 0 to 10
@@ -43,7 +43,7 @@ class Extender:
     ) -> None:
         self.config, self._session, self._nodes, self._tls = config, session, nodes, _tls(config)
 
-    async def filter(self, pod: Json, names: list[str], extender_result: ExtenderResult) -> list[str]:
+    async def filter(self, pod: Json, names: list[str], result: ExtenderResult) -> list[str]:
         """Returns the nodes that pass, and notes the objections to the others."""
         reply = await self._call(self.config.filter_verb, self._arguments(pod, names))
         passed = _field(reply, "NodeNames") if self.config.node_cache_capable else None
@@ -52,14 +52,14 @@ class Extender:
         resolvable, final = _field(reply, "FailedNodes") or {}, _field(reply, "FailedAndUnresolvableNodes") or {}
         for name in set(names).difference(passed):
             why = final.get(name) or resolvable.get(name) or "no reason given"
-            extender_result.objections[name] = (str(why)[:_MAX_WHY], name not in final)
-        return [name for name in names if name not in extender_result.objections]
+            result.objections[name] = (str(why)[:_MAX_WHY], name not in final)
+        return [name for name in names if name not in result.objections]
 
-    async def prioritize(self, pod: Json, names: list[str], extender_result: ExtenderResult) -> None:
+    async def prioritize(self, pod: Json, names: list[str], result: ExtenderResult) -> None:
         for entry in await self._call(self.config.prioritize_verb, self._arguments(pod, names)) or ():
             name = _field(entry, "Host")
-            extender_result.scores[name] = (
-                extender_result.scores.get(name, 0) + int(_field(entry, "Score") or 0) * self.config.weight * _SCALE
+            result.scores[name] = (
+                result.scores.get(name, 0) + int(_field(entry, "Score") or 0) * self.config.weight * _SCALE
             )
 
     async def preempt(self, pod: Json, victims: dict[str, list[Json]]) -> dict[str, set[str]]:

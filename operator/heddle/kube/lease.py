@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 import structlog
 
-from heddle.kube.client import ApiError, Client
-from heddle.model.errors import PlainError
+from heddle.kube.client import Client
+from heddle.model.errors import ApiError, PlainError
 from heddle.model.names import HOME
 from heddle.model.resources import LEASES
 from heddle.model.wire import Json, timestamp
@@ -67,13 +67,9 @@ class Lease:
     async def try_acquire(self) -> bool:
         return await self._take_or_renew(self._client)
 
-    async def acquire(self, patience: float) -> bool:
-        until = time.monotonic() + patience
+    async def acquire(self) -> None:
         while not await self._attempt(self._client):
-            if time.monotonic() > until:
-                return False
             await asyncio.sleep(POLL_EVERY)
-        return True
 
     async def keep(self) -> None:
         """Raises LeaseLostError once the deadline has passed. By then `fence` refuses every write.

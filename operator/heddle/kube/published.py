@@ -3,8 +3,9 @@
 import json
 
 from heddle.api.config import Config
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.model import names, resources
+from heddle.model.errors import ApiError
 
 
 async def published_config(client: Client) -> Config:

@@ -1,4 +1,4 @@
-"""Reads the cluster once, for the commands that only look."""
+"""Reads the cluster once, for the read-only commands."""
 
 import asyncio
 import time
@@ -8,10 +8,10 @@ import msgspec
 
 from heddle.api.config import Config
 from heddle.engine.engine import Engine
-from heddle.engine.sources import all_sources
 from heddle.explain.snapshot import EXTRA_LISTS, FORMAT, Snapshot
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.kube.published import published_config
+from heddle.model.errors import ApiError
 from heddle.model.resources import PODS, Resource
 from heddle.model.wire import Json
 
@@ -36,8 +36,8 @@ async def take_snapshot(client: Client, progress: Callable[[int], None]) -> Snap
 
     config, taken = await published_config(client), time.time()
     async with asyncio.TaskGroup() as group:
-        for source in all_sources(Engine(Config())):
-            group.create_task(read(source.optional or (source.resource,), source.field_selector))
+        for source in Engine(Config()).sources():
+            group.create_task(read(source.resources, source.field_selector))
         for resource in EXTRA_LISTS:
             group.create_task(read((resource,)))
     return Snapshot(FORMAT, taken, config.public(), lists)

@@ -10,7 +10,8 @@ import msgspec
 import structlog
 
 from heddle.engine.sources import Source
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
+from heddle.model.errors import ApiError
 from heddle.model.faults import Stage
 
 log = structlog.get_logger()
@@ -44,6 +45,8 @@ _decode_events = msgspec.json.Decoder(_Event).decode_lines
 
 
 class Watch:
+    """Unless it is `broken`, its source has every object as of `_version`."""
+
     def __init__(self, client: Client, source: Source, on_change: Callable[[], None] = lambda: None) -> None:
         self._client, self._source, self._on_change = client, source, on_change
         self._resource, self._version = source.resource, ""
@@ -53,6 +56,10 @@ class Watch:
         self.name = source.resource.plural
         self._streaming: asyncio.Task[None] | None = None
         self._caught_up: asyncio.Event | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self._source.keys)
 
     async def catch_up(self) -> None:
         """Returns when all that was written before the call has been delivered.

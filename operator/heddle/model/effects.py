@@ -1,8 +1,9 @@
-"""What the core asks the outside world to do. Controllers carry these out."""
+"""What the core asks the outside world to do, and what it hears back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from enum import Enum, auto
+from typing import Any, Literal, NamedTuple
 
 from heddle.model.pod import Pod
 from heddle.model.wire import Json
@@ -36,12 +37,35 @@ class Binding(Post):
 
 
 @dataclass(frozen=True, slots=True)
+class Evict(Post):
+    """A request to the Eviction API. Its 429 means that a budget says no, so it is not sent again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Get:
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    path: str
+    body: Json
+
+
+@dataclass(frozen=True, slots=True)
 class ExtenderBinding:
     pod: Pod
     node: str
 
 
-Effect = Patch | Post | Until | ExtenderBinding
+@dataclass(frozen=True, slots=True)
+class AskExtenders:
+    """Its reply is an ExtenderResult."""
+
+    pod: Pod
+    nodes: list[str]  # those that pass the plugins
+    victims: dict[str, list[Pod]]  # if none does: by node, who would be evicted
+    residents: dict[str, list[Pod]]  # of those nodes, since an extender may choose other victims
 
 
 @dataclass(slots=True)
@@ -55,18 +79,60 @@ class ExtenderResult:
     failure: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class TaintEviction:
-    """Delete a pod whose time under a NoExecute taint is up."""
+Effect = Patch | Post | Until | ExtenderBinding  # what a plugin may ask for
+
+
+class Lane(Enum):
+    """Each lane has its own limit on requests at once, so that none holds up another."""
+
+    BINDINGS = auto()
+    EVICTIONS = auto()
+    TAINT_EVICTIONS = auto()
+    NODES = auto()
+    CONDITIONS = auto()
+    EXTENDERS = auto()
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """The engine waits for exactly one Outcome of each."""
+
+    effect: Patch | Post | Get | Delete | ExtenderBinding | AskExtenders
+    lane: Lane
+    wanted: Callable[[], bool] = lambda: True  # if it is not when its turn comes, it fails with NotSentError
+
+
+class Outcome(NamedTuple):
+    request: Request
+    reply: Any = None
+    error: Exception | None = None
+
+
+class NotSentError(Exception):
+    pass
+
+
+class Bound(NamedTuple):
+    """News, which needs no answer."""
+
+    pod: Pod
+    node: str
+    assumed_at: float
+
+
+class Evicted(NamedTuple):
+    """Likewise."""
+
+    pod: Pod
+    reason: str
+    message: str
+
+
+class Unscheduled(NamedTuple):
+    """Likewise: a pod waits, and for another cause than before."""
 
     pod: Pod
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class Eviction:
-    """Ask the Eviction API for these pods, in order. Once one is refused, the rest stay."""
-
-    pods: tuple[Pod, ...]
-    reason: str
-    message: str
+News = Bound | Evicted | Unscheduled

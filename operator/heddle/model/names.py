@@ -18,6 +18,7 @@ APP_TAGS = "heddle.dev/app-tags"
 PLACEMENT = "heddle.dev/placement"
 DECISION = "heddle.dev/decision"
 OWNED = "heddle.dev/owned"
+GANG_EVICTION = "heddle.dev/GangEviction"  # a pod condition
 DRAIN = "heddle.dev/drain"
 EXEMPT = "heddle.dev/exempt"
 REPORTED = "node.heddle.dev/"  # the prefix of the labels that agents write

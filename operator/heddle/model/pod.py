@@ -88,6 +88,7 @@ class Pod(Record, frozen=True):
     unscheduled: Condition | None
     device_classes: frozenset[str] = frozenset()  # those that its claims name, once the engine has seen them
     claims: tuple[str, ...] = ()  # the key of each of `spec.resource_claims`; empty for one that is not needed
+    eviction_intent: Condition | None = None  # Heddle's record that its gang is to be evicted
     fault: str = ""  # why Heddle could not take the real pod in, if this is a `stand_in`
 
     def __str__(self) -> str:
@@ -213,6 +214,7 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
     bound = bool(spec.node_name)
     scheduled = condition(status.conditions, "PodScheduled")
     resize = condition(status.conditions, "PodResizePending")
+    intent = condition(status.conditions, names.GANG_EVICTION)
     created = seconds(meta.creation_timestamp)
     return Pod(
         uid=meta.uid,
@@ -241,6 +243,7 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
         nominated=status.nominated_node_name,
         unscheduled=None if bound else scheduled,
         claims=_claims(wire) if spec.resource_claims else (),
+        eviction_intent=intent if intent and intent.status == "True" else None,
     )
 
 

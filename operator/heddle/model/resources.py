@@ -14,6 +14,18 @@ class Resource(NamedTuple):
         return "/".join(filter(None, (root, self.api_version, scope, self.plural, name, subresource)))
 
 
+def parse_path(path: str) -> tuple[Resource, str, str, str]:
+    """The resource, name, namespace and subresource that `Resource.path` was given."""
+    root, *steps = path.partition("?")[0].strip("/").split("/")
+    length = 1 if root == "api" else 2
+    api_version, steps = "/".join(steps[:length]), steps[length:]
+    namespace = ""
+    if len(steps) > 2 and steps[0] == "namespaces":
+        namespace, steps = steps[1], steps[2:]
+    kind, name, subresource, *_ = [*steps, "", "", ""]
+    return Resource(api_version, kind), name, namespace, subresource
+
+
 def plural(kind: str) -> str:
     word = kind.lower()
     return word + "es" if word.endswith("s") else word[:-1] + "ies" if word.endswith("y") else word + "s"

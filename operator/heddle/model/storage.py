@@ -11,7 +11,7 @@ from heddle.model.wire import NO_LABELS, Labels, Object, Record
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
-_BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 # Disks that once had a plugin inside Kubernetes count against the CSI driver that now attaches them.
@@ -128,7 +128,7 @@ class Claim(_Storage, frozen=True):
 
     @property
     def bound(self) -> bool:
-        return bool(self.spec.volume_name) and _BIND_COMPLETED in self.metadata.annotations
+        return bool(self.spec.volume_name) and BIND_COMPLETED in self.metadata.annotations
 
     @property
     def selected_node(self) -> str | None:

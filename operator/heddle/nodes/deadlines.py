@@ -4,10 +4,15 @@ import heapq
 import math
 from collections.abc import Iterable
 from datetime import datetime
+from typing import NamedTuple
 
-from heddle.model.effects import TaintEviction
 from heddle.model.pod import Pod
 from heddle.model.taints import Taint, patience
+
+
+class TaintEviction(NamedTuple):
+    pod: Pod
+    message: str
 
 
 def deadline(pod: Pod, taint: Taint) -> float:
@@ -20,6 +25,8 @@ def deadline(pod: Pod, taint: Taint) -> float:
 
 
 class Deadlines:
+    """`pending` has the truth, by uid. An item of the heap counts only while it agrees with that."""
+
     def __init__(self) -> None:
         self.pending: dict[str, tuple[float, Pod, Taint]] = {}
         self._heap: list[tuple[float, str]] = []

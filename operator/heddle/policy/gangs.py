@@ -13,7 +13,9 @@ from heddle.model.wire import Record
 from heddle.policy import identity
 
 
-class Gang(Record, frozen=True):
+class GangSpec(Record, frozen=True):
+    """What a pod's labels and policies say about its gang."""
+
     name: str
     size: int | None = None  # without one, its PodGroup or its pods' owners say
     group: tuple[tuple[Resource, ...], str, str] | None = None  # a convention, a PodGroup's name, and a part of it
@@ -23,35 +25,35 @@ class Gang(Record, frozen=True):
     fault: str = ""
 
 
-def _sized(name: str, key: str, text: str | None) -> Gang:
+def _sized(name: str, key: str, text: str | None) -> GangSpec:
     if text is not None and not (re.fullmatch("[0-9]{1,6}", text) and 1 <= int(text) <= MAX_GANG):
-        return Gang(name, fault=f"{key} must be a whole number from 1 to {MAX_GANG}, not {text[:80]!r}")
-    return Gang(name, None if text is None else int(text))
+        return GangSpec(name, fault=f"{key} must be a whole number from 1 to {MAX_GANG}, not {text[:80]!r}")
+    return GangSpec(name, None if text is None else int(text))
 
 
-def _own(pod: Pod) -> Gang | None:
+def _own(pod: Pod) -> GangSpec | None:
     name = pod.labels.get(names.GANG)
     return _sized(name, names.GANG_SIZE, pod.labels.get(names.GANG_SIZE)) if name else None
 
 
-def _coscheduling(pod: Pod) -> Gang | None:
+def _coscheduling(pod: Pod) -> GangSpec | None:
     name = pod.labels.get("scheduling.x-k8s.io/pod-group")
-    return Gang(name, group=(groups.COSCHEDULING, name, "")) if name else None
+    return GangSpec(name, group=(groups.COSCHEDULING, name, "")) if name else None
 
 
-def _old_coscheduling(pod: Pod) -> Gang | None:
+def _old_coscheduling(pod: Pod) -> GangSpec | None:
     key = "pod-group.scheduling.sigs.k8s.io"
     if name := pod.labels.get(f"{key}/name"):
         return _sized(name, f"{key}/min-available", pod.labels.get(f"{key}/min-available"))
-    return Gang(name, group=(groups.OLD_COSCHEDULING, name, "")) if (name := pod.labels.get(key)) else None
+    return GangSpec(name, group=(groups.OLD_COSCHEDULING, name, "")) if (name := pod.labels.get(key)) else None
 
 
-def _volcano(pod: Pod) -> Gang | None:
+def _volcano(pod: Pod) -> GangSpec | None:
     name = next(filter(None, map(pod.annotations.get, names.VOLCANO_GROUP)), None)
-    return Gang(name, group=(groups.VOLCANO, name, "")) if name else None
+    return GangSpec(name, group=(groups.VOLCANO, name, "")) if name else None
 
 
-def _kueue(pod: Pod) -> Gang | None:
+def _kueue(pod: Pod) -> GangSpec | None:
     key, noted = "kueue.x-k8s.io/pod-group-", pod.annotations
     if not (name := pod.labels.get(f"{key}name") or noted.get(f"{key}name")):
         return None
@@ -61,16 +63,16 @@ def _kueue(pod: Pod) -> Gang | None:
     )
 
 
-def _native(pod: Pod) -> Gang | None:
+def _native(pod: Pod) -> GangSpec | None:
     if group := pod.spec.scheduling_group:
-        return Gang(group.pod_group_name, group=(groups.NATIVE, group.pod_group_name, ""))
+        return GangSpec(group.pod_group_name, group=(groups.NATIVE, group.pod_group_name, ""))
     if ref := pod.spec.workload_ref:
         name = ".".join(filter(None, (ref.name, ref.pod_group, ref.pod_group_replica_key)))
-        return Gang(name, group=(groups.NATIVE_WORKLOADS, ref.name, ref.pod_group))
+        return GangSpec(name, group=(groups.NATIVE_WORKLOADS, ref.name, ref.pod_group))
     return None
 
 
-_ADAPTERS: tuple[Callable[[Pod], Gang | None], ...] = (
+_ADAPTERS: tuple[Callable[[Pod], GangSpec | None], ...] = (
     _own,
     _coscheduling,
     _old_coscheduling,
@@ -80,14 +82,14 @@ _ADAPTERS: tuple[Callable[[Pod], Gang | None], ...] = (
 )
 
 
-def declared_gang(pod: Pod) -> Gang | None:
+def declared_gang(pod: Pod) -> GangSpec | None:
     for adapter in _ADAPTERS:
         if gang := adapter(pod):
             return gang
     return None
 
 
-def gang_of(pod: Pod, declared: Gang | None, policies: tuple[Policy, ...], app: str | None) -> Gang | None:
+def gang_of(pod: Pod, declared: GangSpec | None, policies: tuple[Policy, ...], app: str | None) -> GangSpec | None:
     """`app` is the application that a label or a policy names, if any."""
     policy = next((each for each in policies if each.gang), None)
     size = pod.labels.get(names.GANG_SIZE)
@@ -101,7 +103,7 @@ def gang_of(pod: Pod, declared: Gang | None, policies: tuple[Policy, ...], app: 
         return declared
     rule = policy.gang
     make_up = tuple((entry.tag, entry.pods) for entry in policy.placement if entry.tag)
-    given = Gang(
+    given = GangSpec(
         declared.name,
         rule.size or sum(count for _, count in make_up) or None,
         None,

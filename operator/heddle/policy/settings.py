@@ -17,7 +17,7 @@ from heddle.model.pod import Pod
 from heddle.model.taints import Taint, Toleration, tolerated
 from heddle.model.wire import NO_LABELS, SHARING, Labels, Object, Record, shared
 from heddle.policy import constraints, identity
-from heddle.policy.gangs import Gang, declared_gang, gang_of
+from heddle.policy.gangs import GangSpec, declared_gang, gang_of
 from heddle.queues.tree import Tree
 
 T = TypeVar("T")
@@ -34,21 +34,30 @@ class Settings(Record, frozen=True, cache_hash=True):
     profile: str
     granted: tuple[Toleration, ...]  # tolerations that the pod lacks, and has by policy or for its own partition
     constraints: constraints.Gathered
-    gang: Gang | None
+    gang: GangSpec | None
     batched: bool  # its application's waiting pods are placed together
     evicts: Policy | None  # the policy that has it moved once it is misplaced
     decision: Decision
 
 
-def choose(own: T | None, policies: tuple[Policy, ...], field: Callable[[Policy], T | None]) -> T | None:
-    """A single value: an enforced policy's, else the pod's own, else the strongest policy's."""
+def deciding_policy(
+    policies: tuple[Policy, ...], field: Callable[[Policy], object], *, pod_has_own: bool
+) -> Policy | None:
+    """A single value is an enforced policy's, or else the pod's own, or else the strongest policy's."""
     for policy in policies:
-        if (value := field(policy)) is not None:
-            return value if policy.enforced or own is None else own
-    return own
+        if field(policy) is not None:
+            return policy if policy.enforced or not pod_has_own else None
+    return None
+
+
+def choose(own: T | None, policies: tuple[Policy, ...], field: Callable[[Policy], T | None]) -> T | None:
+    policy = deciding_policy(policies, field, pod_has_own=own is not None) if policies else None
+    return field(policy) if policy else own
 
 
 class Resolver:
+    """Its answers follow from the pod, the catalog and the namespaces alone. It remembers no pod."""
+
     def __init__(
         self,
         catalog: Catalog,
@@ -150,7 +159,7 @@ class Resolver:
         )
 
 
-def _decide(pod: Pod, policies: tuple[Policy, ...], partition: str, queue: str) -> tuple[Decision, Gang | None]:
+def _decide(pod: Pod, policies: tuple[Policy, ...], partition: str, queue: str) -> tuple[Decision, GangSpec | None]:
     own_tags = identity.split_tags(pod.annotations.get(names.TAGS, ""))
     given = [tag for policy in policies if policy.enforced or not own_tags for tag in policy.tags]
     named, declared = choose(pod.labels.get(names.APP) or None, policies, lambda policy: policy.app), declared_gang(pod)

@@ -1,25 +1,22 @@
-"""One simulated kubelet for all nodes. It admits or rejects pods as a real one does, but runs no containers."""
+"""The simulator's kubelet, in real time and against a real API server."""
 
 import asyncio
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import msgspec
 
 from heddle.engine.sources import Source
-from heddle.kube.client import ApiError, Client
+from heddle.kube.client import Client
 from heddle.kube.watch import Watch
-from heddle.match.selectors import required_nodes
 from heddle.model import resources
-from heddle.model.node import Node, decode_node
+from heddle.model.errors import ApiError
+from heddle.model.node import decode_node
 from heddle.model.pod import Pod, decode_pod
 from heddle.model.resources import PODS
-from heddle.model.taints import NO_EXECUTE, tolerated
-from heddle.model.wire import Json, timestamp
-
-# A pod with this annotation succeeds after that many seconds.
-RUN_SECONDS = "sandbox.heddle.dev/run-seconds"
+from heddle.model.wire import Json
+from heddle.simulator.kubelet import objection, rejected, run_seconds, running
 
 
 class _Seen(NamedTuple):
@@ -64,38 +61,15 @@ class Kubelet:
         node = await self._call("GET", resources.NODES.path(pod.node))
         if node is None or pod.uid not in self._pods:
             return
-        if body["status"]["phase"] == "Pending" and (reason := self._objection(pod, decode_node(node))):
-            await self._report(pod, {"phase": "Failed", "reason": reason, "message": f"Pod was rejected: {reason}"})
+        neighbours = self._admitted[pod.node]
+        if body["status"]["phase"] == "Pending" and (reason := objection(pod, decode_node(node), neighbours.values())):
+            await self._report(pod, rejected(reason))
             return
-        self._admitted[pod.node][pod.uid] = pod
-        now = timestamp(time.time())
-        kinds = ("Initialized", "ContainersReady", "Ready")
-        conditions = [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in kinds]
-        await self._report(pod, {"phase": "Running", "startTime": now, "conditions": conditions})
-        if (seconds := body["metadata"].get("annotations", {}).get(RUN_SECONDS, "")).isdecimal():
-            await asyncio.sleep(int(seconds))
+        neighbours[pod.uid] = pod
+        await self._report(pod, running(time.time()))
+        if (seconds := run_seconds(body)) is not None:
+            await asyncio.sleep(seconds)
             await self._report(pod, {"phase": "Succeeded"})
-
-    def _objection(self, pod: Pod, node: Node) -> str | None:
-        neighbours = self._admitted[node.name].values()
-        free = Counter(dict(node.allocatable))
-        for neighbour in neighbours:
-            free.subtract(dict(neighbour.requests.amounts))
-        for resource, amount in pod.requests.amounts:
-            if amount > free[resource]:
-                return f"OutOf{resource}"
-        if not required_nodes(pod.spec).matches(node):
-            return "NodeAffinity"
-        if any(
-            port.clashes(taken)
-            for each in neighbours
-            for taken in each.footprint.host_ports
-            for port in pod.footprint.host_ports
-        ):
-            return "NodePorts"
-        if any(taint.effect == NO_EXECUTE and not tolerated(taint, pod.spec.tolerations) for taint in node.taints):
-            return "TaintToleration"
-        return None
 
     async def _end(self, pod: Pod, grace: int) -> None:
         await asyncio.sleep(grace)

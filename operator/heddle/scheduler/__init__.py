@@ -1,1 +1,1 @@
-"""The scheduling cycle, and the pods that wait for it."""
+"""Takes waiting pods in order, and finds each a node or a reason. `scheduler.py` is the place to start."""

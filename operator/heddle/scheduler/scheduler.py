@@ -1,249 +1,258 @@
-"""Takes waiting pods in order and places them.
+"""Takes the next job, attempts it, and commits or requeues. The states of a pod:
 
-    submit -> backlog -> step -> in flight -> forget   (the watch shows it bound, or gone)
-                 ^                   |
-                 +----- failed ------+
+               submit             step                      forget: the watch shows it bound
+    (unknown) --------> queued ----------> assumed ----------------------------------------> bound
+                        |  ^ ^               |
+                   step |  | +---------------+
+                        v  | step    failed: it is known not to be bound, and backs off
+                 queued, with a hold
 
-A pod in flight is charged to its node, with no expiry: only the watch or a failure settles it.
+`withdraw` takes a pod out of any state but the last. An assumed pod is charged to its node with no expiry: only the
+watch or a failure settles it.
 """
 
 import math
 import random
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-import structlog
-
-from heddle.cluster.allocation import Allocation
 from heddle.cluster.state import Cluster
 from heddle.framework import reasons
 from heddle.framework.diagnosis import Diagnosis, unschedulable
-from heddle.framework.profile import PluginError, Profile
+from heddle.framework.permit import WaitingPod
+from heddle.framework.profile import Profile, stage_of
 from heddle.framework.reasons import Change, Reason
-from heddle.model.faults import Faults, Stage
+from heddle.model.effects import Effect
+from heddle.model.faults import Faults
 from heddle.model.pod import Pod
 from heddle.policy.settings import Resolver
-from heddle.scheduler.backlog import Backlog
-from heddle.scheduler.batch import place_batch
-from heddle.scheduler.claims import Claimant
-from heddle.scheduler.gangs import GangAttempt
-from heddle.scheduler.lots import Lot, Task
-from heddle.scheduler.placement import Outcome, Placement, Placer
-from heddle.scheduler.preemption import Preemption
-from heddle.scheduler.reservations import Reservations
-from heddle.scheduler.rights import Aim
-from heddle.scheduler.wakeups import Vacancies
+from heddle.scheduler.attempt import Attempt, Decided
+from heddle.scheduler.cycle import AssumedPod, CycleRunner
+from heddle.scheduler.dryrun import DryRun
+from heddle.scheduler.eviction import Evictions
+from heddle.scheduler.holds import Holds
+from heddle.scheduler.queue.entries import Entry, QueuedGroup
+from heddle.scheduler.queue.hints import QueueingHints
+from heddle.scheduler.queue.pods import QueuedPod
+from heddle.scheduler.queue.scheduling_queue import SchedulingQueue
+from heddle.scheduler.result import Failure, PlacementResult
 
-log = structlog.get_logger()
 
-GATHER_QUIET, GATHER_AT_MOST = 0.5, 10.0
-REST_PER_POD, SMALL_UNIT = 0.002, 64
+@dataclass(slots=True)
+class Work:
+    """What a step leaves for the engine to do."""
+
+    to_bind: list[list[AssumedPod]] = field(default_factory=list)  # each list is bound all or none
+    effects: list[Effect] = field(default_factory=list)  # which no binding depends on
+    for_extenders: Entry | None = None  # it is out of line until it is given to `attempt`
 
 
 class Scheduler:
+    """Each pod that it knows is either in `queue` or in `assumed`, never both."""
+
     def __init__(self, cluster: Cluster, profiles: Mapping[str, Profile], rng: random.Random, faults: Faults) -> None:
-        self.cluster, self.profiles, self._faults = cluster, profiles, faults
+        self.cluster, self.profiles, self._rng, self._faults = cluster, profiles, rng, faults
         self.resolver = Resolver(
             cluster.catalog, cluster.namespaces, cluster.stores.daemon_sets, cluster.config, cluster.usage.tree
         )
-        self.placer = Placer(cluster, rng)
-        self.backlog = Backlog(cluster)
-        self.vacancies = Vacancies(cluster, self.backlog)
-        self.preemption = Preemption(self.placer, self.backlog, self.vacancies)
-        self.reservations = Reservations(self.placer, self.preemption)
-        self.in_flight = self.placer.reserved
-        self.outbox: list[list[Placement]] = []  # each list is bound together
-        self.to_consult: dict[Lot, None] = {}  # out of line until the extenders have answered
+        self.queue = SchedulingQueue(cluster)
+        self.holds = Holds(cluster)
+        self.evictions = Evictions(cluster)
+        self.hints = QueueingHints(cluster, self.queue, self.holds)
+        self.assumed: dict[str, AssumedPod] = {}  # by uid
+        self.waiting: dict[str, WaitingPod] = {}  # those of them that a Permit plugin has yet to allow
+        self._effects: list[Effect] = []  # for the next step to hand out
 
     @property
     def due(self) -> float:
-        return 0.0 if self.vacancies else self.backlog.due
+        return 0.0 if self.hints or self._effects else self.queue.due
 
-    def task(self, pod: Pod) -> Task:
+    def queued_pod(self, pod: Pod) -> QueuedPod:
         settings = self.resolver.resolve(pod)
         profile = self.profiles.get(settings.profile) or self.profiles[self.cluster.config.default_profile]
-        return Task(
-            pod,
-            settings,
-            profile,
-            settings.decision,
-            alone=profile.opaque or bool(pod.fault) or self._needs_advice(pod),
-        )
+        unique = profile.opaque or bool(pod.fault) or self.needs_extenders(pod)
+        rank = () if pod.fault else profile.run_queue_sort(pod)
+        return QueuedPod(pod, settings, profile, settings.decision, unique, rank)
+
+    def needs_extenders(self, pod: Pod) -> bool:
+        return any(extender.wants(pod.requests) for extender in self.cluster.config.extenders)
+
+    def dry_run(self, now: float) -> DryRun:
+        return DryRun(self._runner(now))
+
+    def new_attempt(self, runner: CycleRunner, pods: list[QueuedPod]) -> Attempt:
+        return Attempt(runner, self.holds, self.evictions, pods)
 
     def submit(self, pod: Pod) -> None:
         """A pod of one of the profiles waits, or has changed while it waits."""
-        if placement := self.in_flight.get(pod.uid):
-            placement.task.pod = pod
+        if assumed := self.assumed.get(pod.uid):
+            assumed.queued.pod = pod
             return
-        task, known = self.task(pod), self.backlog.tasks.get(pod.uid)
-        if known and known.likeness == task.likeness:
+        queued, known = self.queued_pod(pod), self.queue.pods.get(pod.uid)
+        if known and known.signature == queued.signature:
             known.pod = pod
             return
-        self.withdraw(pod.uid)
-        try:
-            task.rank = task.profile.run_queue_sort(pod)
-        except PluginError as error:
-            log.exception("plugin failed", pod=str(pod))
-            self.backlog.park(self.backlog.add(task, pod.uid), unschedulable(reasons.FAILED.of(str(error))), math.inf)
-        else:
-            self.backlog.add(task, task.unit or task.likeness)
+        if known:
+            queued.backoff = known.backoff
+            self.withdraw(pod.uid)
+        self.queue.add(queued, alone=bool(pod.nominated))
 
     def forget(self, uid: str) -> None:
-        """The pod is bound. Its allocation is the caller's to settle."""
-        self.backlog.remove(uid)
-        self.placer.forget(uid)
+        """The pod is bound. Its allocation is the caller's to replace."""
+        self.queue.remove(uid)
+        self.assumed.pop(uid, None)
+        self.waiting.pop(uid, None)
 
     def withdraw(self, uid: str) -> None:
-        """Take a pod that is not bound out of the running, with any place that it has."""
-        if placement := self.in_flight.get(uid):
-            self.placer.retract(placement)
-            self.vacancies.note(placement.allocation)
-        elif task := self.backlog.tasks.get(uid):
-            for hold in self.preemption.lift([task]).values():
-                self.vacancies.note(hold)
-            lot = task.lot
-            self.backlog.remove(uid)
-            if task.unit and lot and lot.parked:  # it may have lost its quorum, or what blocked it
-                self.backlog.wake(lot)
+        """Takes a pod that is not bound out of the running, with any room that it has."""
+        if assumed := self.assumed.get(uid):
+            self.forget(uid)
+            assumed.unreserve()
+            self.cluster.remove(assumed.allocation)
+            self.hints.freed(assumed.allocation)
+        elif queued := self.queue.pods.get(uid):
+            for part in self.holds.release([queued]).values():
+                self.hints.freed(part)
+            entry = self.queue.entry_of(uid)
+            self.queue.remove(uid)
+            if isinstance(entry, QueuedGroup) and entry.parked:  # it may have lost its quorum, or what blocked it
+                self.queue.activate(entry)
 
-    def step(self, now: float) -> bool:
-        """Try the next lot. Returns whether there was one."""
-        self.vacancies.announce()
-        lot = self.backlog.next(now)
-        if lot is None:
-            return False
-        if lot.first.unit and (pause := self._pause(lot, now)):
-            self.backlog.defer(lot, now + pause)
-        elif any(task.alone and self._needs_advice(task.pod) for task in lot.members):
-            self.to_consult[lot] = None
-        else:
-            self._attempt(lot, now)
-        return True
+    def is_current(self, assumed: AssumedPod) -> bool:
+        """Whether the pod still waits to be bound as it was assumed."""
+        return self.assumed.get(assumed.queued.pod.uid) is assumed
 
-    def next_to_consult(self) -> Lot | None:
-        """The caller gives each of the lot's tasks its advice, and then calls `consulted`."""
-        lot = next(iter(self.to_consult), None)
-        if lot:
-            del self.to_consult[lot]
-        return lot
-
-    def candidates(self, task: Task, now: float) -> tuple[list[str], dict[str, list[Pod]]]:
-        """For the extenders to choose from: the nodes that pass the plugins or, with none, the victims on some."""
-        task.extender_result = None
-        try:
-            with self.cluster.transaction():
-                held = self.preemption.lift([task])
-                feasible = self.placer.feasible(task, self.placer.begin(task, now))
-                if not isinstance(feasible, Diagnosis):
-                    return [self.cluster.nodes.names[slot] for slot in feasible.nonzero()[0]], {}
-                proposals = {} if held else Claimant(self.placer, [task], Aim.EVICT, now).proposals()
-        except PluginError:
-            return [], {}  # the attempt that follows reports it
-        return [], {
-            node: [each.pod for victim in victims for each in victim.pods] for node, victims in proposals.items()
-        }
-
-    def consulted(self, lot: Lot, now: float) -> None:
-        # A unit that gained a pod meanwhile is back in line already.
-        if lot.tasks and all(task.extender_result or not self._needs_advice(task.pod) for task in lot.members):
-            self._attempt(lot, now)
-
-    def current(self, placement: Placement) -> bool:
-        """Whether the pod still waits to be bound by this placement."""
-        return self.in_flight.get(placement.task.pod.uid) is placement
-
-    def failed(self, placement: Placement, reason: Reason, now: float) -> None:
+    def failed(self, assumed: AssumedPod, reason: Reason, now: float) -> None:
         """The pod is known not to be bound."""
-        if self.current(placement):
-            self._back_off(placement.task, reason, now)
+        if self.is_current(assumed):
+            self._back_off(assumed.queued, reason, now)
 
     def claim_changed(self, uid: str) -> None:
-        """A pod that is backing off must not be woken by the echo of its own writes."""
-        task = self.backlog.tasks.get(uid)
-        if task and task.failures and task.shown and task.shown.condition == reasons.SCHEDULER_ERROR:
-            self._release_devices(task.pod)
+        """A pod that is backing off must not be activated by the echo of its own writes."""
+        diagnosis = self.queue.diagnosis_of(uid)
+        if diagnosis and diagnosis.condition == reasons.SCHEDULER_ERROR:
+            self._effects += self.cluster.devices.releases(self.queue.pods[uid].pod)
         else:
-            self.backlog.wake_pod(uid)
+            self.queue.activate_pod(uid)
 
-    def _release_devices(self, pod: Pod) -> None:
-        if pod.claims:
-            self.placer.errands += self.cluster.devices.releases(pod)
+    def step(self, now: float) -> Work:
+        if self._effects:
+            effects, self._effects = self._effects, []
+            return Work(effects=effects)
+        self.hints.apply()
+        entry = self.queue.pop(now)
+        if entry is None:
+            return Work()
+        if isinstance(entry, QueuedGroup) and (pause := entry.pause(now, complete=self._is_complete(entry))):
+            self.queue.defer(entry, now + pause)
+            return Work()
+        if any(each.unique and self.needs_extenders(each.pod) for each in entry.to_try):
+            return Work(for_extenders=entry)
+        return self.attempt(entry, now)
 
-    def _needs_advice(self, pod: Pod) -> bool:
-        return any(extender.wants(pod.requests) for extender in self.cluster.config.extenders)
-
-    def _attempt(self, lot: Lot, now: float) -> None:
-        tasks = lot.members
-        for task in tasks:
-            self._release_devices(task.pod)
-        lifted = self.preemption.lift(tasks)
+    def attempt(self, entry: Entry, now: float) -> Work:
+        """A fault anywhere in it is rolled back, and fails just these pods."""
+        pods, runner = entry.to_try, self._runner(now)
+        releases = [patch for each in pods if each.pod.claims for patch in self.cluster.devices.releases(each.pod)]
         try:
-            with self.cluster.transaction() as attempt:
-                placements, diagnosis, together = self._permitted(self._place(lot, tasks, lifted, now))
-                attempt.commit()
+            with self.cluster.transaction() as transaction:
+                decided = self.new_attempt(runner, pods).run()
+                self._permit(runner, decided.result)
+                transaction.commit()
         except Exception as error:
-            stage = Stage.PLUGIN if isinstance(error, PluginError) else Stage.ATTEMPT
-            reason = reasons.FAILED.of(self._faults.record(stage, f"pod {tasks[0].pod}", error))
-            for task in tasks:
-                if placement := self.in_flight.get(task.pod.uid):
-                    self.placer.abandon(placement)
-                self._back_off(task, reason, now)
-            placements, diagnosis, together = Outcome([], None)
-        for placement in placements:
-            self.backlog.remove(placement.task.pod.uid)
-            self.backlog.notice(Change.POD_CAME)
-        self.outbox += [placements] if together else [[placement] for placement in placements]
-        if diagnosis:
-            holds = tasks[0].pod.uid in self.cluster.allocations and not tasks[0].unit
-            self.backlog.park(self.backlog.isolate(tasks[0]) if holds else lot, diagnosis, now)
-        for task, hold in lifted.items():
-            if (successor := self.cluster.allocations.get(task.pod.uid)) is None or successor.slot != hold.slot:
-                self.vacancies.note(hold)
+            for assumed in runner.assumed.values():
+                assumed.unreserve()
+                self.waiting.pop(assumed.queued.pod.uid, None)
+            reason = reasons.FAILED.of(self._faults.record(stage_of(error), f"pod {pods[0].pod}", error))
+            for queued in pods:
+                self._back_off(queued, reason, now)
+            return Work()
+        self._commit(entry, decided, now)
+        assumed_pods = decided.result.assumed
+        to_bind = [assumed_pods] if decided.result.together and assumed_pods else [[each] for each in assumed_pods]
+        return Work(to_bind, [*releases, *runner.post_filter_effects])
 
-    def _place(self, lot: Lot, tasks: list[Task], lifted: dict[Task, Allocation], now: float) -> Outcome:
-        everywhere = [self.cluster.nodes.present]
-        if tasks[0].settings.gang:
-            return GangAttempt(self.placer, self.preemption, self.reservations, lot, lifted, now).run()
-        if tasks[0].unit:
-            return place_batch(self.placer, self.preemption, lot, tasks, everywhere, lifted, now)
-        found = self.placer.place(tasks[0], now)
-        if isinstance(found, Placement):
-            return Outcome([found], None)
-        if filling_in := self.reservations.backfill(tasks[0], now):
-            return Outcome([filling_in], None)
-        return Outcome([], self.preemption.seek(lot, tasks, everywhere, found, lifted, now))
+    def survey(self, queued: QueuedPod, now: float) -> tuple[list[str], dict[str, list[Pod]]]:
+        """For the extenders to choose from: the nodes that pass the plugins or, with none, the victims on some."""
+        queued.extender_result, names = None, self.cluster.nodes.names
+        try:
+            with self.cluster.transaction():
+                slots, candidates = self.new_attempt(self._runner(now), [queued]).survey()
+        except Exception:
+            return [], {}  # the attempt that follows meets the same fault, and reports it
+        victims = {names[each.slot]: [pod.pod for victim in each.victims for pod in victim.pods] for each in candidates}
+        return [names[slot] for slot in slots], victims
 
-    def _permitted(self, outcome: Outcome) -> Outcome:
-        refusals = {each: refused for each in outcome.placements if (refused := self.placer.permit(each))}
-        if not refusals:
-            return outcome
-        diagnosis = next(iter(refusals.values()))
-        for placement in outcome.placements if outcome.together else refusals:
-            self.placer.retract(placement)
-            placement.task.diagnosis = refusals.get(placement, diagnosis) if placement.task.unit else None
-        return Outcome(list(filter(self.current, outcome.placements)), outcome.diagnosis or diagnosis)
+    def _runner(self, now: float) -> CycleRunner:
+        return CycleRunner(self.cluster, self._rng, now, self.waiting)
 
-    def _pause(self, lot: Lot, now: float) -> float:
-        """For how long a unit is put off: until its controller pauses in creating pods, and longer the larger it is."""
-        pod, gang = lot.first.pod, lot.first.settings.gang
-        ready = gang and (
-            len(lot.tasks) >= (gang.size or math.inf) or self.cluster.usage.gang_is_short(pod.namespace, gang.name)
-        )
-        since, grown = lot.gathering_since or now, lot.grown
-        lot.grown, lot.gathering_since = False, since if grown and not ready and now < since + GATHER_AT_MOST else None
-        if lot.gathering_since:
-            return GATHER_QUIET
-        if (rest := lot.tried_at + REST_PER_POD * (len(lot.tasks) - SMALL_UNIT) - now) > 0:
-            return rest
-        lot.tried_at = now
-        return 0
+    def _is_complete(self, group: QueuedGroup) -> bool:
+        """Whether there is no need to wait for its controller to create more pods."""
+        pod, gang = group.first.pod, group.first.settings.gang
+        if gang is None:
+            return False
+        return len(group.pods) >= (gang.size or math.inf) or self.cluster.gangs.is_short((pod.namespace, gang.name))
 
-    def _back_off(self, failed: Task, reason: Reason, now: float) -> None:
+    def _permit(self, runner: CycleRunner, result: PlacementResult) -> None:
+        rejected: dict[AssumedPod, Diagnosis] = {}
+        for assumed in result.assumed:
+            answer = assumed.queued.profile.run_permit(assumed.cycle, assumed.node)
+            if isinstance(answer, Reason):
+                rejected[assumed] = unschedulable(answer)
+            elif answer:
+                self.waiting[assumed.queued.pod.uid] = WaitingPod(assumed.queued.pod, assumed.node, answer)
+        if not rejected:
+            return
+        if result.together:
+            rejected = dict.fromkeys(result.assumed, next(iter(rejected.values()))) | rejected
+        runner.retract(list(rejected))
+        result.assumed = [each for each in result.assumed if each not in rejected]
+        for assumed, diagnosis in rejected.items():
+            self.waiting.pop(assumed.queued.pod.uid, None)
+            assumed.queued.backoff.lapse(runner.now)
+            result.failures.append(Failure([assumed.queued], diagnosis))
+
+    def _commit(self, entry: Entry, decided: Decided, now: float) -> None:
+        for assumed in decided.result.assumed:
+            self.assumed[assumed.queued.pod.uid] = assumed
+            self.queue.remove(assumed.queued.pod.uid)
+            self.queue.notice(Change.POD_CAME)
+        for eviction in decided.evictions:
+            self.evictions.request(eviction)
+        if decided.result.failures:
+            self._requeue(entry, decided.result.failures, now)
+        for part in decided.displaced:
+            part.hold.owner.backoff.reserve_after = 0
+            self.queue.activate_pod(part.pod.uid)
+            self.hints.freed(part)
+        for part in decided.released:
+            successor = self.cluster.allocations.get(part.pod.uid)
+            if successor is None or successor.slot != part.slot:
+                self.hints.freed(part)
+
+    def _requeue(self, entry: Entry, failures: list[Failure], now: float) -> None:
+        if isinstance(entry, QueuedGroup):
+            for failure in failures:
+                for queued in failure.pods:
+                    queued.diagnosis = failure.diagnosis
+        elif entry.first.pod.uid in self.cluster.allocations:  # its equals have no hold
+            entry = self.queue.isolate(entry.first)
+        # The entry is tried again as soon as that might help any of its pods.
+        diagnoses = {failure.diagnosis: None for failure in failures}
+        soonest = min(diagnoses, key=lambda each: each.retry_after)
+        self.queue.park(entry, soonest._replace(wakes=soonest.wakes.union(*(each.wakes for each in diagnoses))), now)
+
+    def _back_off(self, failed: QueuedPod, reason: Reason, now: float) -> None:
         """A fault says nothing about similar pods, so this one waits alone."""
-        config, task = self.cluster.config, self.task(failed.pod)
-        task.rank, task.failures = failed.rank, failed.failures + 1
-        delay = min(config.pod_initial_backoff_seconds * 2 ** min(failed.failures, 16), config.pod_max_backoff_seconds)
-        self.withdraw(task.pod.uid)
-        self.backlog.remove(task.pod.uid)
-        self._release_devices(task.pod)
-        lot = self.backlog.add(task, task.unit or task.pod.uid)
-        self.backlog.park(lot, unschedulable(reason._replace(retry_after=delay)), now)
+        config, backoff = self.cluster.config, failed.backoff
+        delay = min(config.pod_initial_backoff_seconds * 2 ** min(backoff.faults, 16), config.pod_max_backoff_seconds)
+        backoff.faults += 1
+        backoff.lapse(now)
+        self._effects += self.cluster.devices.releases(failed.pod)
+        self.withdraw(failed.pod.uid)
+        try:
+            queued = self.queued_pod(failed.pod)  # its settings may have changed while it was assumed
+        except Exception as error:
+            queued = self.queued_pod(failed.pod.stand_in(self._faults.record(stage_of(error), failed.pod, error)))
+        queued.backoff = backoff
+        self.queue.park(self.queue.add(queued, alone=True), unschedulable(reason._replace(retry_after=delay)), now)

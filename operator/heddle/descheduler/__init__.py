@@ -1,0 +1,1 @@
+"""Evicts running pods that should no longer be where they are."""

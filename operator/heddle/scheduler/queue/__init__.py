@@ -1,0 +1,1 @@
+"""The pods that wait, and the order in which they are tried."""

@@ -1,0 +1,38 @@
+"""What came of placing some pods on the cluster as it is."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from heddle.cluster.arrays import Mask
+from heddle.framework.diagnosis import Diagnosis
+from heddle.scheduler.cycle import AssumedPod
+from heddle.scheduler.queue.pods import QueuedPod
+
+
+@dataclass(slots=True)
+class Shortfall:
+    """Pods that need room, all of them at once and within one region."""
+
+    pods: list[QueuedPod]
+    regions: Callable[[], Iterable[Mask]]  # the most promising first
+    may_reserve: bool = False
+
+
+@dataclass(slots=True)
+class Failure:
+    """Pods that wait for one reason."""
+
+    pods: list[QueuedPod]
+    diagnosis: Diagnosis
+    shortfall: Shortfall | None = None  # None where making room would not help
+
+
+@dataclass(slots=True)
+class PlacementResult:
+    """Each pod that was tried is either assumed or in one failure."""
+
+    assumed: list[AssumedPod] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    together: bool = False  # the assumed pods are bound all or none
+    postponed: bool = False  # nothing was tried, so what the pods hold is to stay as it is
+    overdue: bool = False  # they are the rest of a gang that has been partly bound for too long
