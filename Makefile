@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: help install demo test unit differential chaos fuzz lint generate bench-packing bench
+.PHONY: help install demo test unit differential chaos simulation fuzz lint generate bench-packing bench
 
 help: ## List these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -28,6 +28,9 @@ differential: $(READY) ## Compare 10,000 random cases with kube-scheduler
 
 chaos: $(READY) ## Run a mixed workload through 200 seeded faults
 	CHAOS_FAULTS=200 $(BIN)/pytest tests/e2e/test_chaos.py
+
+simulation: $(READY) ## Play random clusters on the simulator for an hour
+	$(BIN)/python -m tests.simulation 3600 100
 
 fuzz: $(READY) ## Feed the constraint parser mangled text for ten minutes
 	$(BIN)/python -m tests.fuzz 600

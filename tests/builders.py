@@ -79,6 +79,13 @@ def daemon_set(name, **spec):
     }
 
 
+def job_of(name, template, **spec):
+    """A Job whose pods are like this one."""
+    metadata = {key: template["metadata"][key] for key in ("labels", "annotations")}
+    spec["template"] = {"metadata": metadata, "spec": template["spec"] | {"restartPolicy": "Never"}}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
 def resource(kind, name, spec):
     return {"apiVersion": "heddle.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
 

@@ -155,7 +155,7 @@ class Generator(random.Random):
         body["metadata"]["labels"] = self.optional(0.3, tier=lambda: "fast")
         return body
 
-    def assign_slot(self, name):
+    def claim(self, name):
         self.claims.append(name)
         of = self.one("local", "local", "dynamic", "dynamic", "dynamic", "instant")
         modes = [self.one(*["ReadWriteOnce"] * 4, "ReadWriteMany", "ReadWriteOncePod")]

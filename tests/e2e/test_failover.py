@@ -87,7 +87,7 @@ def test_a_long_decision_keeps_the_lease_and_an_endless_one_loses_it(cluster, pl
     async def lead():
         async with Client(Credentials(str(plane.kubeconfig))) as client:
             mine = lease.Lease(client)
-            assert await mine.acquire(patience=20)
+            await asyncio.wait_for(mine.acquire(), 20)
             keeping = asyncio.create_task(mine.keep())
             await asyncio.sleep(0.2)
             decide_for(2.5)

@@ -88,9 +88,9 @@ def test_records_nested_too_deeply_are_ignored():
 
 
 class Faulty(World):
-    def __init__(self, *objects):
+    def __init__(self, *objects, **options):
         self.stages = []
-        super().__init__(*objects)
+        super().__init__(*objects, **options)
 
     def fault(self, stage, error):
         self.stages.append(stage)

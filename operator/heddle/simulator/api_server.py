@@ -99,7 +99,7 @@ class ApiServer:
         if stored := self.get(key):
             identity = {field: stored["metadata"].get(field) for field in ("uid", "creationTimestamp")}
         else:
-            identity = {"uid": f"uid-{next(self._serial)}", "creationTimestamp": timestamp(self._clock.now)}
+            identity = {"uid": f"uid-{key.name}-{next(self._serial)}", "creationTimestamp": timestamp(self._clock.now)}
         return self._store(key, body | {"metadata": merged(body["metadata"], identity)})
 
     def patch(self, key: Key, patch: Json, *, strategic: bool = False) -> Json:

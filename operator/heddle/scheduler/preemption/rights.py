@@ -17,6 +17,7 @@ class Rights:
         self._nodes, self._usage = cluster.nodes, cluster.usage
         self.queue, self.priority = queued.settings.decision.queue, queued.pod.spec.priority
         self._partition, self._path = queued.settings.partition, cluster.usage.tree.path(self.queue)
+        self._shares = cluster.usage.shares(self._partition)
 
         self.levels_within_guarantee = 0  # with its demand added; counted from its own queue upwards
         for queue_node in reversed(self._path):
@@ -43,8 +44,7 @@ class Rights:
         own_levels, theirs = self._apart(queue)
         if not 0 < own_levels <= self.levels_within_guarantee:
             return False
-        shares = self._usage.shares(self._partition)
-        return all(shares[each.name].sound and exceeds(self.surplus(each.name), 1) for each in theirs)
+        return all(self._shares[each.name].sound and exceeds(self.surplus(each.name), 1) for each in theirs)
 
     def surplus(self, queue: str) -> float:
         """A queue's use over its guarantee."""
@@ -58,7 +58,7 @@ class Rights:
         usage, in_partition = self._usage, self._nodes.members(self._partition)
         running = [each for each in (*before, *victims) if in_partition[each.slot] and each.state is State.BOUND]
         for queue_node in self._apart(victims[0].decision.queue)[1]:
-            guarantee = usage.shares(self._partition)[queue_node.name].guarantee
+            guarantee = self._shares[queue_node.name].guarantee
             left = Counter(usage.account(USED, queue_node.name, self._partition))
             left.subtract(usage.account(HELD_OR_TERMINATING, queue_node.name, self._partition))
             for each in running:
@@ -76,7 +76,7 @@ class Rights:
         return any(min(priorities) < self.priority for priorities in rivals if priorities)
 
     def _stays_within_guarantee(self, queue_node: QueueNode, demand: Counter[str]) -> bool:
-        share = self._usage.shares(self._partition).get(queue_node.name)
+        share = self._shares.get(queue_node.name)
         if not (share and share.sound):
             return False
         used = self._usage.account(USED, queue_node.name, self._partition)
@@ -87,6 +87,6 @@ class Rights:
 
     def _apart(self, queue: str) -> tuple[int, list[QueueNode]]:
         """Below the queue that the two have in common: how many levels this pod's has, and the other's levels."""
-        theirs, shares = self._usage.tree.path(queue), self._usage.shares(self._partition)
+        theirs = self._usage.tree.path(queue)
         common = sum(one is other for one, other in zip(self._path, theirs, strict=False))
-        return len(self._path) - common, [each for each in theirs[common:] if each.name in shares]
+        return len(self._path) - common, [each for each in theirs[common:] if each.name in self._shares]
