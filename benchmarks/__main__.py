@@ -18,7 +18,6 @@ from benchmarks.workloads import WORKLOADS
 from heddle.sandbox import binaries
 
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
-SCHEDULERS = ("heddle", "kube-scheduler")
 STEADY = "steady"
 # Those of a Result after its rate, with their decimals.
 COLUMNS = {"First bind, s": 1, "Peak MB": 0, "CPU ms/pod": 2, "Last Event, s": 0, "Statuses/s": 0, "Lease gap, s": 1}
@@ -40,8 +39,8 @@ def measure(folder, workload, schedulers, runs, progress):
     return {scheduler: Result(*map(median, zip(*rows, strict=True))) for scheduler, rows in results.items()}
 
 
-def throughput_table(results):
-    table = Table("Workload", "Pods/s", "Ratio", *COLUMNS, title="Heddle / kube-scheduler")
+def throughput_table(results, schedulers):
+    table = Table("Workload", "Pods/s", "Ratio", *COLUMNS, title=" / ".join(map(str, schedulers)))
     for name, by_scheduler in results.items():
         (ours, *theirs), against = by_scheduler.values(), BY_NAME[name].against
         ratio = f"{ours.rate / results[against]['heddle'].rate:.0%} of {against}" if against in results else ""
@@ -70,17 +69,22 @@ def steady_table(folder, schedulers, runs, progress):
 @click.argument("names", nargs=-1, type=click.Choice([*BY_NAME, STEADY]))
 @click.option("--runs", default=3, show_default=True, help="Runs of each scheduler; the tables show medians.")
 @click.option("--heddle-only", is_flag=True, help="Leave kube-scheduler out.")
+@click.option(
+    "--baseline",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Race this other checkout of Heddle instead.",
+)
 @click.option("--chart", type=click.Path(path_type=Path), help="Also draw the rates into this SVG file.")
-def main(names, runs, heddle_only, chart):
+def main(names, runs, heddle_only, baseline, chart):
     """Race Heddle against kube-scheduler on these workloads, or on all. Run nothing else meanwhile."""
     console, folder, names = Console(width=150), binaries.find(), names or [*BY_NAME, STEADY]
-    schedulers, results = SCHEDULERS[:1] if heddle_only else SCHEDULERS, {}
+    schedulers, results = ["heddle"] if heddle_only else ["heddle", baseline or "kube-scheduler"], {}
     with Progress(console=console, refresh_per_second=1) as progress:
         for workload in (BY_NAME[name] for name in names if name != STEADY):
-            racing = SCHEDULERS[:1] if workload.against else schedulers
+            racing = ["heddle"] if workload.against and not baseline else schedulers
             results[workload.name] = measure(folder, workload, racing, runs, progress)
         if results:
-            console.print(throughput_table(results))
+            console.print(throughput_table(results, schedulers))
         if STEADY in names:
             console.print(steady_table(folder, schedulers, runs, progress))
     if chart:

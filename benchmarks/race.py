@@ -110,8 +110,11 @@ def prepared(binaries, workload):
 
 
 def start(plane, scheduler, *heddles_flags):
+    """`scheduler` is "heddle", "kube-scheduler", or the folder of another checkout of Heddle."""
     if scheduler == "heddle":
         return plane.start_heddle(*heddles_flags)
+    if isinstance(scheduler, Path):
+        return plane.start_heddle(*heddles_flags, env=os.environ | {"PYTHONPATH": str(scheduler / "operator")})
     return plane.start_scheduler({"profiles": [{"schedulerName": "heddle"}]})
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any, Literal, NamedTuple
 
 from heddle.model.pod import Pod
@@ -82,7 +82,7 @@ class ExtenderResult:
 Effect = Patch | Post | Until | ExtenderBinding  # what a plugin may ask for
 
 
-class Lane(Enum):
+class Lane(IntEnum):
     """Each lane has its own limit on requests at once, so that none holds up another."""
 
     BINDINGS = auto()

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from types import TracebackType
@@ -136,11 +136,11 @@ class ControlPlane:
         path = self.write("kube-scheduler.json", json.dumps(settings | (config or {})))
         return self._start("kube-scheduler", f"--config={path}", "--secure-port=0", *flags)
 
-    def start_heddle(self, *flags: str | Path, name: str = "heddle") -> Child:
+    def start_heddle(self, *flags: str | Path, name: str = "heddle", env: Mapping[str, str] | None = None) -> Child:
         self.stop(name)
         kubeconfig = self.write_kubeconfig("heddle", self.tokens["heddle"])
         command: list[str | Path] = [sys.executable, "-m", "heddle", "run", "--kubeconfig", kubeconfig, *flags]
-        self.children[name] = Child(command, self.folder / f"{name}.log")
+        self.children[name] = Child(command, self.folder / f"{name}.log", env)
         return self.children[name]
 
     def check(self) -> None:

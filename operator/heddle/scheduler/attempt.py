@@ -1,7 +1,7 @@
 """One attempt on a pod or a group: place what fits, and make room for the rest."""
 
 from collections.abc import Hashable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from heddle.framework import reasons
@@ -72,6 +72,8 @@ class Attempt:
                 runner.nominated[queued.pod.uid] = part.slot
             elif queued.pod.nominated in slots:  # all that is left of its hold after a restart
                 runner.nominated[queued.pod.uid] = slots[queued.pod.nominated]
+        if not runner.nominated:
+            return nullcontext()
         return self._holds.overlooking(self._holds.reservations_on(runner.nominated.values()))
 
     def _renew(self, failure: Failure) -> bool:

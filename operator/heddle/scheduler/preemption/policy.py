@@ -30,6 +30,9 @@ class Tier(IntEnum):
     NONE = 5
 
 
+_TIERS = list(Tier)
+
+
 class Victim(NamedTuple):
     tier: Tier
     pods: list[Allocation]  # which go together; the first is on the node in question
@@ -68,9 +71,10 @@ class VictimPolicy(ABC):
 
     def victim(self, allocation: Allocation) -> Victim | None:
         row = self._table.rows[allocation]
-        if row >= len(self.tiers) or self.tiers[row] == Tier.NONE or is_overdue(self._runner, allocation):
+        tier = _TIERS[self.tiers.item(row)] if row < len(self.tiers) else Tier.NONE
+        if tier is Tier.NONE or is_overdue(self._runner, allocation):
             return None
-        return self._victim(allocation, Tier(self.tiers[row]))
+        return self._victim(allocation, tier)
 
     @abstractmethod
     def _victim(self, allocation: Allocation, tier: Tier) -> Victim | None: ...

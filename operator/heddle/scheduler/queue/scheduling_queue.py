@@ -177,7 +177,9 @@ class SchedulingQueue:
         self._cluster.usage.on_resize = self._order.resized
 
     def _activate_due(self, now: float) -> None:
-        for change in sorted(change for change in self._changes if self._not_before[change] <= now):
+        for change in sorted(self._changes):
+            if self._not_before[change] > now:
+                continue
             self._changes.remove(change)
             entries = len(self._parked[change]) - _FREE_OF_PAUSE.get(change, 0)
             self._not_before[change] = now + _LONGER_PAUSES.get(change, PAUSE_PER_ENTRY) * entries
