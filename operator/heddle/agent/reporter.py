@@ -22,6 +22,8 @@ REPEAT_AFTER = 1800.0  # a fault that lasts is told again before its Event expir
 
 
 class Reporter:
+    """For one node. It writes no label outside that prefix."""
+
     def __init__(self, client: Client, node: str, providers: list[Provider], timeout: float) -> None:
         self._client, self._node, self._providers, self._timeout = client, node, providers, timeout
         self._told: dict[str, float] = {}

@@ -88,7 +88,7 @@ def with_client(kubeconfig: str | None, context: str | None, work: Callable[["Cl
         async with Client(Credentials(kubeconfig, context)) as client:
             return await work(client)
 
-    gc.disable()  # the command builds one large picture and exits
+    gc.disable()  # the command reads the whole cluster once, and exits
     return uvloop.run(main())
 
 

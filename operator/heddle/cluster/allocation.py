@@ -31,7 +31,7 @@ class Allocation(PodFacts, gc=False, eq=False):
         return not self.decision.queue or (self.pod.daemon_set is not None and not self.decision.partition)
 
     def borrows(self, partition: str) -> bool:
-        """Whether it is a stranger in its node's partition, as other schedulers' pods are in any but the default."""
+        """Whether its node is outside its own partition. For other schedulers' pods, that is the default one."""
         return (self.decision.partition or names.DEFAULT) != partition
 
     @property

@@ -29,6 +29,8 @@ class Grant:
 
 
 class Devices:
+    """A ledger. A device is free only while no claim's status names it, and no grant has it."""
+
     def __init__(self, nodes: Nodes, resources: Resources, allocations: Mapping[str, Allocation]) -> None:
         self._nodes, self._resources, self._allocations = nodes, resources, allocations
         self.inventory = Inventory((), {})

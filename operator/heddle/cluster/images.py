@@ -8,6 +8,8 @@ from heddle.model.node import Image
 
 
 class Images:
+    """It always agrees with the nodes' last image lists."""
+
     def __init__(self) -> None:
         self._sizes: dict[str, dict[int, int]] = {}  # by name, then slot
         self._arrays = Cache[str, Scores](128)

@@ -32,6 +32,8 @@ class Selection(NamedTuple):
 
 
 class Inventory:
+    """It never changes once built: a new slice or class makes a new one."""
+
     def __init__(self, slices: Iterable[Slice], classes: Mapping[str, DeviceClass]) -> None:
         self.classes = dict(classes)
         self.offers: dict[DeviceId, Offer] = {}

@@ -13,7 +13,7 @@ from heddle.model.requests import Requests
 from heddle.model.wire import SHARING
 
 TYPICAL = 64  # shapes
-MEMORY = 20_000  # pods; then all counts are halved, so that the picture follows the workload
+MEMORY = 20_000  # pods; then all counts are halved, so that the histogram follows the workload
 _PRECISION = 5  # bits of cpu and memory that tell shapes apart
 
 
@@ -27,7 +27,7 @@ class Shape(NamedTuple):
 
 @dataclass(eq=False)
 class WorkloadProfile:
-    """A picture that stays as it is, so that what is computed from it can be kept."""
+    """A snapshot that stays as it is, so that what is computed from it can be kept."""
 
     counts: list[tuple[Shape, int]]
 

@@ -56,6 +56,8 @@ def may_select(store: Store[S], pod: Pod) -> list[S]:
 
 
 class Stores:
+    """One store for each kind, equal to what the watches have delivered."""
+
     def __init__(self) -> None:
         self.claims = Store[storage.Claim]()
         self.volumes = Store[storage.PersistentVolume]()

@@ -12,16 +12,18 @@ from heddle.model.wire import NO_LABELS, Labels
 
 
 class Tenants:
+    """A ledger of the pods that have a queue, on the nodes outside the default partition."""
+
     def __init__(self, nodes: Nodes, namespaces: Mapping[str, Labels]) -> None:
         self._nodes, self._namespaces = nodes, namespaces
-        # By partition, then by namespace and whether they are strangers there.
+        # By partition, then by namespace and whether they are borrowers there.
         self._pods: dict[str, dict[tuple[str, bool], set[Allocation]]] = defaultdict(lambda: defaultdict(set))
 
     def trespassers(self, partition: Partition) -> Iterator[Allocation]:
-        """Pods of namespaces that it does not admit, and strangers where it does not lend."""
-        for (namespace, strangers), pods in self._pods[partition.name].items():
+        """Pods of namespaces that it does not admit, and borrowers where it does not lend."""
+        for (namespace, borrowers), pods in self._pods[partition.name].items():
             admitted = partition.admits.matches(namespace_facts(namespace, self._namespaces.get(namespace, NO_LABELS)))
-            if not admitted or (strangers and not partition.shared):
+            if not admitted or (borrowers and not partition.shared):
                 yield from pods
 
     def charge(self, allocation: Allocation, sign: int) -> None:

@@ -42,6 +42,8 @@ async def read_kind(client: Client, kind: Kind) -> list[Json]:
 
 
 class CrdWatcher:
+    """Unless it is `broken`, each kind has been listed since it last changed, or is about to be."""
+
     def __init__(self, client: Client, catalog: Catalog, declare: Callable[[Kind, list[Json]], object]) -> None:
         self._client, self._catalog, self._declare = client, catalog, declare
         self._changed: set[Kind] = set()

@@ -21,6 +21,8 @@ class _Review(msgspec.Struct):
 
 
 class Webhook:
+    """It only reads the engine, and keeps nothing from one request to the next."""
+
     def __init__(self, engine: Engine, partition_of: Mapping[str, str] | None = None) -> None:
         self._engine, self._partition_of = engine, partition_of
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

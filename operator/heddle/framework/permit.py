@@ -23,6 +23,8 @@ class RejectedError(Exception):
 
 @dataclass(eq=False)
 class WaitingPod:
+    """It goes on once every plugin that asked for the wait has allowed it. One rejection is final."""
+
     pod: Pod
     node: str
     pending: dict[str, float]

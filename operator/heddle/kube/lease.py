@@ -48,6 +48,8 @@ async def live_holder(client: Client) -> str | None:
 
 
 class Lease:
+    """This process leads only until its own deadline, which passes before another may take over."""
+
     def __init__(self, client: Client) -> None:
         self._client, self._machine = client, _machine()
         self.identity = f"{self._machine}_{os.getpid()}"

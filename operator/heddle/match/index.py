@@ -9,6 +9,8 @@ T = TypeVar("T", bound=Hashable)
 
 
 class Index(Generic[T]):
+    """Each expression is filed under label values of which a match must have one, or else is always tried."""
+
     def __init__(self) -> None:
         self._anchored: dict[str, dict[str, dict[T, Expr]]] = {}
         self._loose: dict[T, Expr] = {}

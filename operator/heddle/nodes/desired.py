@@ -43,6 +43,8 @@ class _Entry:
 
 
 class DesiredNodes:
+    """Unless it is `due`, its answers follow from the catalog and the nodes that it has been given."""
+
     def __init__(self, catalog: Catalog, pods_on: PodsOn, daemon_sets: Mapping[str, DaemonSet]) -> None:
         self._catalog, self._pods_on, self._daemon_sets = catalog, pods_on, daemon_sets
         self._entries: dict[str, _Entry] = {}

@@ -29,6 +29,8 @@ class _Seen(NamedTuple):
 
 
 class Kubelet:
+    """A pod takes its room from when it is admitted until it has ended."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._pods: dict[str, Pod] = {}

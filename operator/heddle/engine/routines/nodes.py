@@ -18,6 +18,8 @@ RETRY_AFTER = 2.0
 
 
 class NodeWriter:
+    """Each patch names the node's version, so one that is out of date fails, and is made anew."""
+
     def __init__(self, labeller: Labeller, runner: Runner) -> None:
         self._labeller, self._runner = labeller, runner
         self._refused = False  # a patch has been since the last step, which a status will show

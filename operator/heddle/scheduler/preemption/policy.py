@@ -99,6 +99,8 @@ class VictimPolicy(ABC):
 
 
 class EvictionPolicy(VictimPolicy):
+    """For a nomination: the pods that the preemptor's rights let it evict, and the holds that it outranks."""
+
     def __init__(
         self, runner: CycleRunner, evictions: Evictions, queued: QueuedPod, rights: Rights, rank: Rank
     ) -> None:
