@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from tests.builders import node, pod
+from tests.builders import devices, node, pod, resource_claim
 from tests.e2e.harness import eventually, throughout
 from tests.e2e.proxy import Proxy
 
@@ -56,3 +58,20 @@ def test_every_page_is_read_before_anything_is_decided(cluster):
     cluster.create(node("n", gpus=1), pod("b-waits", gpus=1), pod("z-runs", gpus=1, on="n"))
     cluster.start()
     cluster.waiting("b-waits", "insufficient nvidia.com/gpu")
+
+
+def test_the_most_deeply_nested_claim_that_the_api_server_takes_stops_nothing(cluster):
+    def create_nested_claim(name):
+        opaque = {"driver": "gpu.example.com", "parameters": {"a": "NESTED"}}
+        text = json.dumps(resource_claim(name, devices(), config=[{"opaque": opaque}]))
+        text = text.replace('"NESTED"', "[" * 4900 + "]" * 4900)
+        cluster.kubectl("create", "--raw", cluster.path("ResourceClaim"), "-f", "-", stdin=text)
+
+    create_nested_claim("listed")
+    cluster.create(node("n", gpus=2), pod("first", gpus=1))
+    cluster.start()
+    create_nested_claim("watched")
+    cluster.create(pod("second", gpus=1))
+    cluster.wait_running(2)
+    assert cluster.ask("status")["waitingPods"] == 0
+    cluster.kubectl("delete", "resourceclaims", "--all", "--wait=false")

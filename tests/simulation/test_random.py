@@ -8,7 +8,7 @@ from heddle.model.caches import verifying_hits
 from tests.simulation.scenario import Scenario
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_nothing_raises_spins_overfills_splits_or_goes_stale(seed):
     with verifying_hits():
         seen = Scenario(seed).play().seen

@@ -1,11 +1,16 @@
 """The `heddle` program. Each command imports what it needs when it runs, so that --help is instant."""
 
+import sys
+
 import click
 from click.shell_completion import get_completion_class
 
 from heddle.cli import agent, crds, imports, plan, run, sandbox, status, why
 from heddle.cli.common import connection
 from heddle.cli.read_only import namespace_option
+
+# The API server takes JSON that is nested 10,000 deep, and decoding takes a frame for each level, even to skip it.
+_RECURSION_LIMIT = 11_000
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -21,6 +26,7 @@ def main(ctx: click.Context, /, **flags: str | None) -> None:
       heddle plan -f cluster/
       heddle why train-0 -n research
     """
+    sys.setrecursionlimit(_RECURSION_LIMIT)
     # As with kubectl, these may come before the command or after it.
     ctx.default_map = {ctx.invoked_subcommand or "": {name: value for name, value in flags.items() if value}}
 

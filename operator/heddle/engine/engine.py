@@ -83,7 +83,8 @@ class Engine:
         """When `step` next has something to do, unless an object or an outcome comes first."""
         if self._intake.behind:
             return 0.0
-        due = self._runner.due
+        if not (due := self._runner.due):
+            return due
         for loop in (self._labelling, *self._loops):
             if (moment := loop.part.due) < due:
                 due = min(due, max(moment, loop.not_before))

@@ -15,6 +15,7 @@ log = structlog.get_logger()
 
 # Deciding far ahead of binding would only keep a more urgent pod waiting.
 MAX_UNANSWERED = 256
+RESUME_AT = 128  # decisions made in a row cost less than one between every two replies
 
 
 class Scheduling:
@@ -25,10 +26,11 @@ class Scheduling:
         self._for_extenders: dict[Entry, None] = {}
         self._asking = False
         self._answered: Entry | None = None
+        self._paused = False
 
     @property
     def due(self) -> float:
-        if self._runner.outstanding[Lane.BINDINGS] >= MAX_UNANSWERED:
+        if self._paused and self._runner.outstanding[Lane.BINDINGS] > RESUME_AT:
             return math.inf
         if self._answered or (self._for_extenders and not self._asking):
             return 0.0
@@ -52,6 +54,7 @@ class Scheduling:
             entry = next(iter(self._for_extenders))
             del self._for_extenders[entry]
             self._runner.start(self._ask_extenders(entry))
+        self._paused = self._runner.outstanding[Lane.BINDINGS] >= MAX_UNANSWERED
         return True
 
     def _is_ready(self, entry: Entry) -> bool:
