@@ -97,7 +97,7 @@ class Judge:
                 return (
                     {uid: (cluster.nodes.names[each.slot], each.state) for uid, each in cluster.allocations.items()},
                     {name: cluster.resources.free(GPU)[slots[name]] for name in engine.nodes},
-                    {name: usage.peek(":used", name, "gpu") for name in usage.tree.nodes},
+                    {name: usage.used(name, "gpu") for name in usage.tree.nodes},
                     +usage.running_apps,
                     set(engine.scheduler.queue.pods),
                 )

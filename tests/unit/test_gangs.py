@@ -330,10 +330,10 @@ def test_others_fill_in_where_the_gang_cannot_and_on_held_room_if_they_end_in_ti
     assert not blocked().add(pod("short", gpus=4, activeDeadlineSeconds=5)).node_of("short")
 
 
-def test_a_hold_expires_and_gives_way_to_a_higher_priority():
+def test_a_hold_lasts_until_it_is_filled_and_gives_way_to_a_higher_priority():
     world = blocked().add(pod("other", gpus=4))
-    assert not world.wait(1790).node_of("other")
-    assert world.wait(20).node_of("other")
+    assert not world.wait(8000).node_of("other")
+    assert world.remove("Pod", "old").placed().keys() == {"g-0", "g-1"}
     assert blocked().add(pod("urgent", gpus=4, priority=1, preemptionPolicy="Never")).node_of("urgent")
 
 

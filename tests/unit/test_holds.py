@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.builders import HOST, PARTITION, QUEUE, gang, member, node, partition, pod, queue
+from tests.builders import HOST, PARTITION, QUEUE, budget, gang, member, node, partition, pod, queue
 from tests.unit.world import World
 
 GPU_POOL = {PARTITION: "gpu"}
@@ -21,7 +21,7 @@ def on(name):
 
 
 def test_pods_that_could_each_take_the_next_ones_hold_do_not_go_round_in_a_circle():
-    shares = queue("a", gpu=40), queue("b", gpu=40), queue("c", gpu=20)
+    shares = queue("a", gpu=40), queue("b", gpu=40), queue("c", gpu=20), budget("c", 0, **of("c"))
     world = World(*pool(2, exclusive=False, reclaim=True), *shares, pod("c", of("c"), gpus=8), pod("borrower", gpus=8))
     for team in "ab":
         world.put(pod(f"{team}-small", of(team), gpus=6), pod(f"{team}-big", of(team), gpus=8, priority=5))

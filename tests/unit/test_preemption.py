@@ -199,8 +199,9 @@ def test_two_queues_that_reclaim_at_once_each_get_a_victim():
     assert running(world.finish_evictions()) == {"b": 1, "c": 1}
 
 
-def test_no_queue_is_taken_below_its_guarantee():
-    assert not teams(1, a=50, b=50).add(job("a-0", "a", gpus=8)).add(job("b-0", "b", gpus=4)).evicted
+def test_only_a_job_within_its_guarantee_reclaims_and_only_from_a_queue_above_its_own():
+    assert teams(1, a=50, b=50).add(job("a-0", "a", gpus=8)).add(job("b-0", "b", gpus=4)).evicted == ["a-0"]
+    assert not teams(1, a=50, b=50).add(job("a-0", "a", gpus=8)).add(job("b-0", "b", gpus=6)).evicted
     assert not teams(1, a=10, b=10, idle=80).add(*jobs("a", 9), *jobs("b", 1)).add(*jobs("b", 5, start=1)).evicted
 
 

@@ -2,7 +2,6 @@ from collections import Counter
 
 import pytest
 
-from heddle.cluster.usage import USED
 from heddle.engine import intake
 from tests.builders import (
     GPU,
@@ -93,7 +92,8 @@ def test_a_queue_at_its_maximum_says_so_and_a_pod_too_large_blocks_no_other():
     assert world.diagnosis("huge").condition == "ExceedsQueueMaximum"
     assert world.diagnosis("a-5")[:2] == (
         "QueueFull",
-        '0/1 nodes are available: 1 barred while queue "a" is at its maximum of 5 nvidia.com/gpu.',
+        '0/1 nodes are available: 1 barred while queue "a" is at its maximum of 5 nvidia.com/gpu. '
+        'Queue "a" uses 5 nvidia.com/gpu on a guarantee of 1. Pods of its queue that are ahead of it: 1.',
     )
     assert world.remove("Pod", "a-0").node_of("a-5")
 
@@ -173,30 +173,12 @@ def test_faults_in_the_tree_harm_no_other_queue():
     assert world.node_of("a-0")
 
 
-def test_siblings_above_100_are_scaled_down_and_nothing_is_reclaimed_on_that():
-    world = World(
-        *gpu_nodes(1), partition("gpu", reclaim=True), queue("a", gpu=100), queue("b", gpu=100), *jobs("a", 10)
-    ).add(*jobs("b", 1))
-    assert (gpus(world, "b"), world.status("Queue", "b")["reason"], world.evicted) == (
-        (5, 10, 0),
-        "SharesScaledDown",
-        [],
-    )
-
-
-@pytest.mark.parametrize(("ordering", "expected"), [("FIFO", {"old": 6}), ("Fair", {"old": 3, "new": 3})])
-def test_applications_go_oldest_first_or_by_dominant_share(ordering, expected):
-    def pods(app, start, count):
-        return [member(f"{app}-{number}", app, gpus=1) for number in range(start, start + count)]
-
-    world = (
-        World(queue("q", ordering=ordering), node("n", gpus=1), *pods("old", 0, 1))
-        .wait(5)
-        .add(*pods("new", 0, 6))
-        .wait(5)
-        .add(*pods("old", 1, 6))
-    )
-    assert running(world.add(node("n", gpus=6))) == expected
+def test_siblings_above_100_are_scaled_down_and_reclaim_waits_for_the_edit_to_settle():
+    world = World(*gpu_nodes(1), partition("gpu", reclaim=True), queue("a", gpu=100), *jobs("a", 10))
+    world.add(queue("b", gpu=100), *jobs("b", 1)).wait(299)
+    assert (gpus(world, "b"), world.status("Queue", "b")["reason"]) == ((5, 10, 0), "SharesScaledDown")
+    assert ("settleSeconds" in world.diagnosis("b-0").message, world.evicted) == (True, [])
+    assert len(world.wait(2).evicted) == 1
 
 
 def test_an_applications_priority_beats_its_age():
@@ -251,6 +233,6 @@ def test_a_new_queue_takes_over_running_pods_in_pieces_and_nothing_starts_meanwh
     theirs = [plain_pod(f"theirs-{number}", gpus=1, on="g0") for number in range(7)]
     world = World(*gpu_nodes(1), partition("gpu"), *theirs).put(queue("a", gpu=(10, 70)), job("late", "a"))
     assert not world.engine.step(world.now)
-    assert world.engine.cluster.usage.peek(USED, "a", "gpu") == {GPU: 2}
+    assert world.engine.cluster.usage.used("a", "gpu") == {GPU: 2}
     assert not world.settle().node_of("late")
     assert world.diagnosis("late").condition == "QueueFull"

@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from heddle.cluster.usage import USED
+from heddle.cluster.usage import COMMITTED
 from heddle.model.effects import Evict
 from tests.builders import GPU, PARTITION, QUEUE, node, partition, pod, queue
 from tests.unit.world import World
@@ -65,8 +65,9 @@ class Audited(World):
         of, holders = body["metadata"]["labels"][QUEUE], self.holders[body["metadata"]["name"]]
         self.causes[next(cause for cause in ("borrows", "guarantee", "priority") if cause in message)] += 1
         assert any(str(each) in message for each in holders), "nobody is waiting for this room"
-        if "guarantee" in message:
-            assert self.gpus(of, terminating=False) >= SHARES[of][0] * 4 * len(self.counted()) - 1e-6
+        if "guarantee" in message:  # the largest victim may take its queue below
+            largest = max(size(self.objects["Pod", name]) for name in self.evicted if ("Pod", name) in self.objects)
+            assert self.gpus(of, terminating=False) + largest > SHARES[of][0] * 4 * len(self.counted())
 
 
 def size(body):
@@ -75,11 +76,19 @@ def size(body):
 
 def accounts(world):
     usage = world.engine.cluster.usage
-    figures = {name: world.status("Queue", name).get("partitions") for name in ["eng", *SHARES]}
-    free = {
-        name: world.engine.cluster.resources.free(GPU)[slot] for name, slot in world.engine.cluster.nodes.slots.items()
+    figures = {
+        (name, partition, kind): amounts
+        for name in ["eng", *SHARES]
+        for partition, share in world.status("Queue", name).get("partitions", {}).items()
+        for kind, amounts in share.items()
+        if kind != "held"
     }
-    return figures, free, +usage.running_apps, {key: app.pods for key, app in usage.apps.items()}
+    return (
+        figures,
+        world.status("Partition", "gpu").get("used"),
+        +usage.running_apps,
+        {key: app.pods for key, app in usage.apps.items()},
+    )
 
 
 def act(world, rng, step):
@@ -115,12 +124,12 @@ def test_queues_keep_their_promises(seed):
 
     # Left alone it comes to rest, and each eviction on the way has started a pod.
     for _ in range(20):
-        before, awaited = world.placed(), any(each.held for each in world.engine.cluster.allocations.values())
+        before, awaited = world.placed(), world.engine.scheduler.holds.nominated_parts()
         world.finish_evictions()
         assert not awaited or world.placed().keys() - before.keys()
         world.wait(301)
     evictions, live = len(world.evicted), accounts(world)
-    assert not any(each.held for each in world.engine.cluster.allocations.values())
+    assert not world.engine.scheduler.holds.nominated_parts()
     assert accounts(world.restart().wait(301)) == live
     assert len(world.evicted) == evictions
 
@@ -129,7 +138,7 @@ def test_queues_keep_their_promises(seed):
 def test_accounts_follow_a_tree_that_is_rearranged_as_a_restart_would_find_them(seed):
     def books(engine):
         usage = engine.cluster.usage
-        used = {key: usage.peek(*key) for key in product((USED, "default"), "abcd", ["default"])}
+        used = {key: usage.peek(*key) for key in product((COMMITTED, "default"), "abcd", ["default"])}
         apps = {key: (app.pods, +Counter(app.used)) for key, app in usage.apps.items()}
         return used, apps, +usage.running_apps, {name: each for name, each in usage.priorities.items() if each}
 

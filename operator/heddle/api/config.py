@@ -146,9 +146,10 @@ class EvictionConfig(Model):
 
 class GangConfig(Model):
     complete_seconds: Annotated[float, Field(ge=0)] = 120
-    """For how long a gang may stay partly bound before it is evicted whole."""
+    """For how long a gang may stay partly bound, or lack room for a replacement, before it is evicted whole."""
     hold_seconds: Annotated[float, Field(ge=0)] = 1800
-    """For how long a blocked gang may hold room. It then holds none for a third of that."""
+    """For how long a job's reservation stands alone, before the next job of its queue may make one too. Zero turns
+    reservations off."""
 
 
 class Config(Model):

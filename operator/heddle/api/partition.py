@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field, WithJsonSchema
 
 from heddle.api.node_settings import NodeSettings, NodeSettingsSpec, no_reserved_keys
-from heddle.api.schema import Int32, LabelMap, Model, Rule, Status, filled
+from heddle.api.schema import Duration, Int32, LabelMap, Model, Rule, Status, filled, seconds_of
 from heddle.api.selectors import Namespaces, Selector, chosen_namespaces
 from heddle.match.expr import ALWAYS, Expr, Has, Not, all_of
 from heddle.model import names
@@ -41,6 +41,7 @@ class Partition:
     priority: int
     shared: bool
     reclaim: bool
+    override_budgets_after: int | None  # seconds
     admits: Expr
     autoscaled_by: Selector | None  # the terms that its pods get
 
@@ -62,6 +63,8 @@ class PartitionSpec(NodeSettingsSpec):
     """If false, pods of the default partition may borrow idle room."""
     reclaim: bool = False
     """Evict borrowers, and then queues above their guarantee, when one of the partition's own pods waits."""
+    override_budgets_after: Duration | None = None
+    """Once a PodDisruptionBudget has blocked a reclaim for this long, such as 15m, its pods are deleted anyway."""
     namespace_selector: Selector | None = None
     """Who may run here, by their namespace's labels. Without it or `namespaces`, anyone who asks."""
     namespaces: Namespaces | None = None
@@ -100,6 +103,7 @@ class PartitionSpec(NodeSettingsSpec):
             priority=self.priority,
             shared=not self.exclusive,
             reclaim=self.reclaim,
+            override_budgets_after=seconds_of(self.override_budgets_after),
             admits=admits,
             autoscaled_by=self.node_selector if self.autoscaled else None,
         )
@@ -118,7 +122,8 @@ OBJECT_RULES = (
         lambda self: self.name == names.DEFAULT or self.spec.node_selector or self.spec.node_names,
     ),
     Rule(
-        "the default partition holds the nodes that no other claims: it sets only reclaim and autoscaled",
+        "the default partition holds the nodes that no other claims: "
+        "it sets only reclaim, overrideBudgetsAfter and autoscaled",
         f"self.metadata.name != 'default' || !({_CHOOSES} || {_MARKS})",
         lambda self: self.name != names.DEFAULT or self.spec.fits_default,
     ),
@@ -140,9 +145,11 @@ class PartitionStatus(Status):
     nodes: int | None = None
     """How many nodes are members."""
     capacity: dict[str, str] = {}
-    """What the members that are ready and not cordoned offer, by resource."""
+    """What the members that are ready, and neither cordoned nor drained, offer, by resource."""
     used: dict[str, str] = {}
     """What the pods on those nodes request, by resource."""
+    held: dict[str, str] = {}
+    """What is being kept for pods that wait. Other pods may still be running on it."""
     gpus: str | None = None
     """GPUs in use, out of the capacity."""
     trespassers: Trespassers | None = None

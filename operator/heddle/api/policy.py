@@ -6,7 +6,19 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from heddle.api.constraint_fields import ConstraintText, Limits, Preference, Scope, Tag
-from heddle.api.schema import Int32, LabelKey, LabelValue, Model, NodeName, Rule, ShortName, Status, filled
+from heddle.api.schema import (
+    Duration,
+    Int32,
+    LabelKey,
+    LabelValue,
+    Model,
+    NodeName,
+    Rule,
+    ShortName,
+    Status,
+    filled,
+    seconds_of,
+)
 from heddle.api.selectors import Namespaces, Selector, namespace_choices
 from heddle.match import language
 from heddle.match.expr import ALWAYS, Expr, Has, all_of, any_of
@@ -96,6 +108,8 @@ class Policy:
     handler: str | None
     gang: GangRule | None
     during_execution: str | None
+    preemptible: bool | None
+    min_runtime: int | None  # seconds
     enforced: bool
     fault: str  # a constraint that cannot be read: the policy still selects its pods, and they wait
 
@@ -138,6 +152,10 @@ class PlacementPolicySpec(Model):
     gang: GangSpec | None = None
     during_execution: Literal["Ignore", "Evict"] | None = None
     """Evict moves a running pod once its partition or placement no longer holds. The default is Ignore."""
+    preemptible: bool | None = None
+    """If false, preemption and reclaim never evict the pods, and so they start only within their queue's guarantee."""
+    min_runtime: Duration | None = None
+    """Preemption and reclaim do not evict a pod before it has run this long, such as 90s, 15m, 8h or 7d."""
     enforced: bool = False
     """Its values beat all others, the pod's own included, and its constraints always hold."""
 
@@ -176,6 +194,8 @@ class PlacementPolicySpec(Model):
             handler=self.handler,
             gang=self.gang.compile() if self.gang else None,
             during_execution=self.during_execution,
+            preemptible=self.preemptible,
+            min_runtime=seconds_of(self.min_runtime),
             enforced=self.enforced,
             fault="; ".join(faults),
         )

@@ -141,14 +141,16 @@ OBJECT_RULES = (
 
 
 class ShareStatus(Model):
-    """The queue in one partition, counted over the nodes that are ready and not cordoned."""
+    """The queue in one partition, counted over the nodes that are ready, and neither cordoned nor drained."""
 
     guaranteed: dict[str, str] = {}
     """By resource."""
     maximum: dict[str, str] = {}
     """By resource."""
     used: dict[str, str] = {}
-    """What its pods, and those of the queues below it, request or have held for them."""
+    """What its pods, and those of the queues below it, request."""
+    held: dict[str, str] = {}
+    """What is being kept for those that wait. Other pods may still be running on it."""
     borrowed: dict[str, str] = {}
     """What its pods of the default partition use here besides. It counts against neither figure."""
 

@@ -17,6 +17,7 @@ LabelKey = Annotated[str, Field(max_length=317, pattern=KEY_PATTERN)]
 LabelValue = Annotated[str, Field(max_length=63, pattern=VALUE_PATTERN)]
 ShortName = Annotated[str, Field(max_length=63, pattern=f"^{SUBDOMAIN}$")]
 NodeName = Annotated[str, Field(max_length=253, pattern=f"^{SUBDOMAIN}$")]
+Duration = Annotated[str, Field(max_length=24, pattern=r"^([0-9]{1,6}[dhms])+$")]
 Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 LabelMap = Annotated[
     dict[LabelKey, LabelValue],
@@ -76,6 +77,12 @@ class Model(BaseModel):
             if not rule.passes(self):
                 raise ValueError(rule.message)
         return self
+
+
+def seconds_of(duration: str | None) -> int | None:
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+    parts = re.findall(r"([0-9]+)([dhms])", duration or "")
+    return sum(int(number) * units[unit] for number, unit in parts) if parts else None
 
 
 def filled(field: str) -> str:

@@ -64,7 +64,7 @@ def _table(header: list[str], rows: list[list[object]]) -> None:
 
 def _text(answer: Any) -> None:
     _table(
-        ["PARTITION", "NODES", "", "USED", "CAPACITY", "UNIT", ""],
+        ["PARTITION", "NODES", "", "USED", "CAPACITY", "HELD", "UNIT", ""],
         [
             [
                 each["name"],
@@ -72,6 +72,7 @@ def _text(answer: Any) -> None:
                 _bar(each["capacity"], each["used"]),
                 each["used"],
                 each["capacity"],
+                each["held"] or "",
                 each["unit"],
                 ", ".join(key for key in ("shared", "reclaim") if each[key]),
             ]
@@ -89,13 +90,14 @@ def _text(answer: Any) -> None:
                     share["partition"],
                     _bar(share["capacity"], *figures),
                     *figures,
+                    share["held"] or "",
                     share["borrowed"] or "",
                     share["unit"],
                 ]
             )
         if not queue["shares"]:
-            rows.append([name, *[""] * 7])
-    _table(["QUEUE", "PARTITION", "", "USED", "GUARANTEED", "MAXIMUM", "BORROWED", "UNIT"], rows)
+            rows.append([name, *[""] * 8])
+    _table(["QUEUE", "PARTITION", "", "USED", "GUARANTEED", "MAXIMUM", "HELD", "BORROWED", "UNIT"], rows)
     _table(["WAITING", "PODS"], list(map(list, answer["waitingByReason"].items())))
     _table(
         ["WAITING POD", "ALIKE", "QUEUE", "WHY"],

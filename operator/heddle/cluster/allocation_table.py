@@ -1,13 +1,13 @@
 """Allocations as columns, so that possible victims can be weighed on all nodes at once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from heddle.cluster.allocation import Allocation
-from heddle.cluster.arrays import grown
+from heddle.cluster.arrays import Mask, grown
 from heddle.cluster.nodes import Nodes
 
 VACANT = -1  # the state of a row that is not in use
@@ -19,9 +19,11 @@ class AllocationTable:
     def __init__(self, nodes: Nodes, allocations: Iterable[Allocation]) -> None:
         self._nodes = nodes
         self.rows: dict[Allocation, int] = {}
+        self.allocations: list[Allocation | None] = []  # by row
         self.queues: dict[str, int] = {}  # their codes
         self.slot, self.queue, self.priority, self.state = (np.zeros(0, np.intp) for _ in range(4))
-        self.borrower, self.non_evictable = np.zeros(0, np.bool_), np.zeros(0, np.bool_)
+        self.borrower, self.non_evictable, self.endless = (np.zeros(0, np.bool_) for _ in range(3))
+        self.grace, self.deleting, self.protected_until = (np.zeros(0) for _ in range(3))
         self._requests: dict[str, NDArray[np.float64]] = {}
         self._vacant: list[int] = []
         for allocation in allocations:
@@ -33,10 +35,18 @@ class AllocationTable:
             column[list(self.rows.values())] = [allocation.pod.requests.get(resource) for allocation in self.rows]
         return self._requests[resource]
 
+    def select(self, rows: Mask) -> list[Allocation]:
+        return [each for row in np.flatnonzero(rows).tolist() if (each := self.allocations[row])]
+
+    def in_queues(self, test: Callable[[str], bool]) -> Mask:
+        """The rows whose queue passes a test, at the cost of one call for each queue."""
+        passed: Mask = np.array([*map(test, self.queues), False], np.bool_)[self.queue]
+        return passed
+
     def charge(self, allocation: Allocation, sign: int) -> None:
         if sign < 0:
             self._vacant.append(row := self.rows.pop(allocation))
-            self.state[row] = VACANT
+            self.state[row], self.allocations[row] = VACANT, None
             return
         if not self._vacant:
             self._grow()
@@ -48,6 +58,9 @@ class AllocationTable:
             bool(node and allocation.borrows(node.partition)),
             allocation.non_evictable,
         )
+        self.endless[row], self.allocations[row] = pod.endless, allocation
+        self.grace[row], self.deleting[row] = pod.spec.termination_grace_period_seconds, pod.deleting
+        self.protected_until[row] = allocation.protected_until
         for resource, column in self._requests.items():
             column[row] = pod.requests.get(resource)
 
@@ -55,8 +68,8 @@ class AllocationTable:
         old = len(self.slot)
         size = old + 64 + old // 4
         self._vacant = list(range(size - 1, old - 1, -1))
+        self.allocations += [None] * (size - old)
         columns: dict[str, Any] = vars(self)
-        for name in ("slot", "queue", "priority", "state", "borrower", "non_evictable"):
-            columns[name] = grown(columns[name], size)
+        columns.update({name: grown(each, size) for name, each in columns.items() if isinstance(each, np.ndarray)})
         self._requests = {resource: grown(column, size) for resource, column in self._requests.items()}
         self.state[old:] = VACANT

@@ -121,7 +121,7 @@ class Nodes:
 
     @property
     def healthy(self) -> Mask:
-        """Ready, and not cordoned."""
+        """Ready, and neither cordoned nor being drained."""
         return self.cached(_healthy, lambda: self.column(_healthy).map(bool))
 
     def members(self, *partitions: str) -> Mask:

@@ -25,11 +25,12 @@ from heddle.model.decision import Decision
 from heddle.model.node import Node
 from heddle.model.pod import Pod
 from heddle.model.wire import Labels
+from heddle.policy.settings import UNPROTECTED, Protection
 from heddle.queues.tree import Tree
 
 _READ_BY_NO_LEDGER = (
     *("version", "annotations", "node", "bound_at", "started_at"),
-    *("nominated", "unscheduled", "eviction_intent"),
+    *("nominated", "unscheduled", "eviction_intent", "health"),
 )
 
 
@@ -70,6 +71,7 @@ class Cluster:
         return table
 
     def set_queues(self, tree: Tree) -> None:
+        self.usage.settling.before_edit(list(self.usage.capacity))
         moved = self.usage.rearranged(tree)
         followers = [each for each in self.allocations.values() if each.decision.queue in moved] if moved else []
         for allocation in followers:
@@ -106,12 +108,18 @@ class Cluster:
     def pods_on(self, name: str) -> Iterator[Pod]:
         """Those that run there or are about to."""
         residents = self.residents[self.nodes.slots[name]].values() if name in self.nodes.slots else ()
-        return (each.pod for each in residents if each.state is not State.HELD)
+        return (each.pod for each in residents if not each.held)
 
     def allocate(
-        self, pod: Pod, decision: Decision, slot: int, state: State, marks: tuple[Hashable, ...] = ()
+        self,
+        pod: Pod,
+        decision: Decision,
+        slot: int,
+        state: State,
+        protection: Protection = UNPROTECTED,
+        marks: tuple[Hashable, ...] = (),
     ) -> Allocation:
-        allocation = Allocation(pod, self.namespaces, decision, slot, state, marks)
+        allocation = Allocation(pod, self.namespaces, decision, slot, state, protection, marks)
         self.add(allocation)
         return allocation
 
@@ -130,7 +138,11 @@ class Cluster:
 
         That spares two passes over the ledgers for each binding. No ledger tells ASSUMED from BOUND.
         """
-        if allocation.marks or allocation.state not in (State.ASSUMED, State.BOUND):
+        if (
+            allocation.marks
+            or allocation.protection.min_runtime
+            or allocation.state not in (State.ASSUMED, State.BOUND)
+        ):
             return False
         unread = {name: getattr(pod, name) for name in _READ_BY_NO_LEDGER}
         if (allocation.slot, allocation.decision, replace(allocation.pod, **unread)) != (slot, decision, pod):
@@ -174,6 +186,8 @@ class Cluster:
     def _set_node(self, slot: int, node: Node | None) -> None:
         old = self.nodes.records[slot]
         moves = (old and (old.partition, old.healthy)) != (node and (node.partition, node.healthy))
+        if old and node and old.partition != node.partition:
+            self.usage.settling.before_edit([old.partition])
         followers = [(ledger, each) for ledger in self._by_partition for each in self.residents[slot].values() if moves]
         for ledger, allocation in followers:
             ledger.charge(allocation, -1)

@@ -11,16 +11,29 @@ from heddle.cluster.nodes import Nodes
 from heddle.model import names
 from heddle.model.caches import Cache
 from heddle.model.node import Node
-from heddle.queues.shares import Share, divide, exceeds
-from heddle.queues.tree import Tree
+from heddle.queues.settling import Settling
+from heddle.queues.shares import TOLERANCE, Figures, Share, divide, exceeds
+from heddle.queues.tree import QueueNode, Tree
 
 Account = defaultdict[str, int]  # by resource
 Demand = Iterable[tuple[str, int]]
 
-# Besides these, a namespace's name is the kind of that namespace's account.
-USED = ":used"
-HELD_OR_TERMINATING = ":held-or-terminating"  # the part of USED that is only held, or on its way out
-BORROWED = ":borrowed"  # no part of USED
+# The kinds of account. A namespace's name is one too, for all that the namespace has or holds.
+COMMITTED = ":committed"  # what runs and is not on its way out, and what victims are making room for
+NOMINATED = ":nominated"  # the second of those
+RESERVED = ":reserved"
+TERMINATING = ":terminating"
+PROTECTED = ":protected"  # the part of all these that is not preemptible
+BORROWED = ":borrowed"  # no part of any other
+
+_CHARGED = (COMMITTED, RESERVED, TERMINATING)  # against a maximum
+_KINDS = {
+    State.RESERVED: (RESERVED,),
+    State.NOMINATED: (COMMITTED, NOMINATED),
+    State.ASSUMED: (COMMITTED,),
+    State.BOUND: (COMMITTED,),
+    State.TERMINATING: (TERMINATING,),
+}
 
 
 @dataclass(slots=True)
@@ -35,6 +48,7 @@ class Excess(NamedTuple):
     resource: str
     limit: float
     of_namespace: bool
+    over: float  # by how much
     alone: bool  # the demand would exceed the limit by itself
 
 
@@ -59,8 +73,10 @@ class Usage:
         self._accounts: dict[tuple[str, str, str], Account] = defaultdict(lambda: defaultdict(int))
         self._visited: dict[str, set[str]] = defaultdict(set)  # by queue: the partitions that it has had pods in
         self._shares = Cache[str, dict[str, Share]](4096)  # by partition; follows `tree` and `capacity`
+        self.settling = Settling(self.shares)
+        self.held: dict[str, Account] = defaultdict(lambda: defaultdict(int))  # by partition
         self.apps: dict[tuple[str, str], App] = {}  # by queue and application; none for a pod that is one by itself
-        self.running_apps = Counter[str]()  # by queue, those below it included
+        self.running_apps = Counter[str]()  # by queue, those below it and those that are nominated included
         self.priorities: dict[str, Counter[int]] = defaultdict(Counter)  # by queue
 
     def rearranged(self, tree: Tree) -> set[str]:
@@ -86,6 +102,16 @@ class Usage:
         account: Mapping[str, int] = self._accounts.get((kind, queue, partition), {})
         return {resource: amount for resource, amount in account.items() if amount and resource != "pods"}
 
+    def used(self, queue: str, partition: str) -> dict[str, int]:
+        """What runs."""
+        committed, nominated, terminating = (
+            Counter(self.peek(kind, queue, partition)) for kind in (COMMITTED, NOMINATED, TERMINATING)
+        )
+        return committed - nominated + terminating
+
+    def held_for(self, queue: str, partition: str) -> dict[str, int]:
+        return Counter(self.peek(NOMINATED, queue, partition)) + Counter(self.peek(RESERVED, queue, partition))
+
     def partitions_of(self, queue: str) -> Iterable[str]:
         """Those in which it may have a share or pods."""
         if queue == names.DEFAULT:
@@ -105,7 +131,7 @@ class Usage:
 
     def share_ratio(self, queue: str, partition: str) -> ShareRatio:
         share = self.shares(partition).get(queue)
-        used = self.account(USED, queue, partition)
+        used = self.account(COMMITTED, queue, partition)
         capacity = self.capacity[partition]
         if share and (promised := [(resource, figure) for resource, figure in share.guarantee.items() if figure]):
             size = max(figure / (capacity[resource] or 1) for resource, figure in promised)
@@ -123,22 +149,45 @@ class Usage:
             default=0,
         )
 
-    def excess(self, queue: str, partition: str, namespace: str, demand: Demand) -> Excess | None:
-        """The first maximum that this further demand would break."""
+    def excess(
+        self, queue: str, partition: str, namespace: str, demand: Demand, kinds: tuple[str, ...] = _CHARGED
+    ) -> Excess | None:
+        """The first maximum that this further demand would break, on top of these kinds of account."""
         shares = self.shares(partition)
         for queue_node in reversed(self.tree.path(queue)):
-            share, portion = shares[queue_node.name], queue_node.queue.namespace_limit
-            checks = [(USED, share.limits)] if share.limits else []
+            name, portion = queue_node.name, queue_node.queue.namespace_limit
+            checks: list[tuple[tuple[str, ...], Figures]] = []
+            if shares[name].limits:
+                checks.append((kinds, shares[name].limits))
             if portion < 1:
-                checks.append((namespace, {resource: figure * portion for resource, figure in share.maximum.items()}))
-            for kind, limits in checks:
-                used = self.account(kind, queue_node.name, partition)
+                checks.append(((namespace,), {key: figure * portion for key, figure in shares[name].maximum.items()}))
+            for counted, limits in checks:
                 for resource, amount in demand:
-                    if resource in limits and exceeds(used[resource] + amount, limits[resource]):
-                        return Excess(
-                            queue_node.name, resource, limits[resource], kind != USED, exceeds(amount, limits[resource])
-                        )
+                    if resource not in limits:
+                        continue
+                    limit = limits[resource]
+                    total = amount + sum(self.account(kind, name, partition)[resource] for kind in counted)
+                    if exceeds(total, limit):
+                        of_namespace, over = counted == (namespace,), total - limit * (1 + TOLERANCE)
+                        return Excess(name, resource, limit, of_namespace, over, exceeds(amount, limit))
         return None
+
+    def unguaranteed(self, queue: str, partition: str, demand: Demand) -> str | None:
+        """A resource in which the queue's non-preemptible work, with this demand, would pass its guarantee."""
+        share, used = self.shares(partition).get(queue), self.account(PROTECTED, queue, partition)
+        guarantee = share.guarantee if share else {}
+        for resource, amount in sorted(demand, key=lambda pair: pair[0] not in names.GPUS):
+            is_measured = resource in guarantee or resource in names.GPUS
+            if is_measured and exceeds(used[resource] + amount, guarantee.get(resource, 0)):
+                return resource
+        return None
+
+    def is_above_guarantee(self, queue: str, partition: str, resources: Iterable[str]) -> bool:
+        """In one of these resources; among GPUs and others, in the GPUs."""
+        share, used = self.shares(partition).get(queue), self.account(COMMITTED, queue, partition)
+        guarantee, asked = share.guarantee if share else {}, list(resources)
+        measured = [each for each in asked if each in names.GPUS] or [each for each in asked if each in guarantee]
+        return any(exceeds(used[resource], guarantee.get(resource, 0)) for resource in measured)
 
     def offer(self, node: Node | None, sign: int) -> None:
         if node and node.healthy:
@@ -149,22 +198,18 @@ class Usage:
 
     def charge(self, allocation: Allocation, sign: int) -> None:
         pod, decision, node = allocation.pod, allocation.decision, self._nodes.records[allocation.slot]
-        if not (path := self.tree.path(decision.queue)):
-            return
-        priorities = self.priorities[decision.queue]
-        priorities[pod.spec.priority] += sign
-        if not priorities[pod.spec.priority]:
-            del priorities[pod.spec.priority]
-        accounts = self._charge_app(allocation, sign)
-        if node and node.healthy:
-            partition = node.partition
-            lent = decision.borrowed and partition != names.DEFAULT
+        partition = node.partition if node and node.healthy else None
+        accounts = [self.held[partition]] if partition and allocation.held else []
+        path = self.tree.path(decision.queue)
+        if path and allocation.state is not State.RESERVED:
+            priorities = self.priorities[decision.queue]
+            priorities[pod.spec.priority] += sign
+            if not priorities[pod.spec.priority]:
+                del priorities[pod.spec.priority]
+            accounts += self._charge_app(allocation, sign)
+        if partition:
             for queue_node in path:
-                kinds = [BORROWED if lent else USED]
-                if not lent and allocation.state in (State.HELD, State.TERMINATING):
-                    kinds.append(HELD_OR_TERMINATING)
-                if not lent and queue_node.queue.namespace_limit < 1:
-                    kinds.append(pod.namespace)
+                kinds = _kinds(allocation, partition, queue_node)
                 accounts += [self._accounts[kind, queue_node.name, partition] for kind in kinds]
                 self.on_change((partition, queue_node.name))
                 self._visited[queue_node.name].add(partition)
@@ -195,6 +240,17 @@ class Usage:
             for queue_node in path:
                 self.running_apps[queue_node.name] += sign
         return accounts
+
+
+def _kinds(allocation: Allocation, partition: str, queue_node: QueueNode) -> tuple[str, ...]:
+    if allocation.decision.borrowed and partition != names.DEFAULT:
+        return () if allocation.held else (BORROWED,)
+    kinds: tuple[str, ...] = _KINDS[allocation.state]
+    if allocation.protection.lasting:
+        kinds += (PROTECTED,)
+    if queue_node.queue.namespace_limit < 1:
+        kinds += (allocation.pod.namespace,)
+    return kinds
 
 
 def _layout(tree: Tree) -> dict[str, Hashable]:

@@ -11,7 +11,7 @@ import structlog
 from yarl import URL
 
 from heddle.controllers.trigger import Trigger
-from heddle.engine.admission import matching, tenancy
+from heddle.engine.admission import matching, resizing, tenancy
 from heddle.engine.engine import Engine
 from heddle.kube.certificates import KeyPair
 from heddle.kube.client import Client
@@ -132,11 +132,11 @@ class AdmissionConfigController:
             {"name": f"route-{number}.heddle.dev", "reinvocationPolicy": "IfNeeded"} | common | entry
             for number, entry in enumerate(matching.entries(catalog, config))
         ]
-        pinned = (
-            [{"name": "tenancy.heddle.dev"} | common | tenancy.webhook_entry(config)]
-            if tenancy.guarded(catalog)
-            else []
-        )
+        entries = {
+            "tenancy.heddle.dev": tenancy.webhook_entry(config) if tenancy.guarded(catalog) else None,
+            "resize.heddle.dev": resizing.webhook_entry(catalog, config),
+        }
+        checks = [{"name": name} | common | entry for name, entry in entries.items() if entry]
         await self._apply(
             resources.MUTATING_WEBHOOKS, "MutatingWebhookConfiguration", names.SCHEDULER, {"webhooks": routes}
         )
@@ -144,7 +144,7 @@ class AdmissionConfigController:
             resources.VALIDATING_WEBHOOKS,
             "ValidatingWebhookConfiguration",
             names.SCHEDULER,
-            {"webhooks": pinned} if pinned else None,
+            {"webhooks": checks} if checks else None,
         )
 
     async def _register_policies(self) -> None:

@@ -47,7 +47,16 @@ for code in (0, 409, 429, 500):
     API_ERRORS.labels(code)
 for stage in Stage:
     FAULTS.labels(stage)
-for cause in ("TaintEviction", "Preempted", "Reclaimed", "Drained", "PlacementViolated", "GangIncomplete"):
+for cause in (
+    "TaintEviction",
+    "Preempted",
+    "Reclaimed",
+    "Drained",
+    "PlacementViolated",
+    "GangIncomplete",
+    "Resized",
+    "BudgetOverridden",
+):
     EVICTIONS.labels(cause)
 
 _GAUGES = (
@@ -55,13 +64,13 @@ _GAUGES = (
     ("heddle_resources_not_ready", "Heddle's resources that are not Ready.", ["kind"], measures.resources_not_ready),
     (
         "heddle_partition_resource",
-        "A partition's `capacity` and what is `used`, in cores, bytes or GPUs.",
+        "A partition's `capacity` and what is `used` and `held`, in cores, bytes or GPUs.",
         ["partition", "resource", "figure"],
         measures.partition_resources,
     ),
     (
         "heddle_queue_resource",
-        "What a queue is `guaranteed`, its `maximum`, and what it has `used` and `borrowed`.",
+        "What a queue is `guaranteed`, its `maximum`, and what it has `used`, `held` and `borrowed`.",
         ["queue", "partition", "resource", "figure"],
         measures.queue_resources,
     ),

@@ -90,7 +90,7 @@ function showFloor() {
   const ordered = partitions.toSorted((a, b) => (b.unit === "GPU") - (a.unit === "GPU"));
   byId("partitions").replaceChildren(...ordered.flatMap((each) => [
     element("h2", "", each.name, " ", element("small", "",
-      `${each.nodes} nodes · ${each.used} of ${each.capacity} ${each.unit}s in use${each.shared ? " · shared" : ""}${each.reclaim ? " · reclaims" : ""}`)),
+      `${each.nodes} nodes · ${each.used} of ${each.capacity} ${each.unit}s in use${each.held ? ` · ${each.held} held` : ""}${each.shared ? " · shared" : ""}${each.reclaim ? " · reclaims" : ""}`)),
     members.has(each.name) ? drawPartition(members.get(each.name), available) : element("p", "faint", "No nodes."),
   ]));
   const key = (text, colour, borrowed) => {
@@ -100,7 +100,7 @@ function showFloor() {
   };
   const present = [...new Set(nodes.flatMap((node) => node[6].map(([queue]) => queue)))].sort().slice(0, LEGEND_QUEUES);
   byId("legend").replaceChildren(...present.map((queue) => key(queue || "exempt", colourOf(queue))),
-    key("borrowed", CPU, true), key("idle"), key("not ready or cordoned", UNHEALTHY));
+    key("borrowed", CPU, true), key("idle"), key("not ready, cordoned or drained", UNHEALTHY));
 }
 
 function shareRow(queue, share) {
@@ -110,7 +110,7 @@ function shareRow(queue, share) {
     return made;
   };
   const bar = element("div", "bar", part("maximum", share.maximum), part("", share.used, colourOf(queue.name)), part("guarantee", share.guaranteed));
-  bar.title = `used ${share.used}, borrowed ${share.borrowed}, guaranteed ${share.guaranteed}, maximum ${share.maximum}`;
+  bar.title = `used ${share.used}, held ${share.held}, borrowed ${share.borrowed}, guaranteed ${share.guaranteed}, maximum ${share.maximum}`;
   const name = element("span", "", queue.name, " ", element("small", "", share.partition));
   name.style.paddingLeft = `${12 * queue.depth}px`;
   return element("div", "share", name, bar, element("small", "", `${share.used} / ${share.guaranteed} ${share.unit}`));

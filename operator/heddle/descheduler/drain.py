@@ -12,6 +12,7 @@ from heddle.model.taints import Taint, tolerated
 from heddle.nodes.desired import DesiredNodes
 from heddle.scheduler.budgets import Disruptions
 from heddle.scheduler.eviction import Evictions
+from heddle.workloads.owners import is_pinned
 
 REVIEW_EVERY = 1.0
 
@@ -68,8 +69,11 @@ class Drainer:
             if self._evictions.is_going(pod):  # with an earlier pod of its gang
                 continue
             group = self._evictions.group(allocation)
+            placed_itself = pod.created > began and not allocation.decision.partition
             if pod.bound_at > began and tolerated(taint, pod.spec.tolerations):
                 blockers.append(f"{pod}: it tolerates the drain's taint, so it would only come back")
+            elif placed_itself or is_pinned(self._cluster.stores, pod):
+                blockers.append(f"{pod}: its owner gives it a nodeName, so it would only come back")
             elif obstacle := self._evictions.obstacle(group, now, Disruptions()):
                 blockers.append(f"{pod}: {obstacle}")
             elif not (pod.driver and blockers):  # a driver stays for as long as any other pod must

@@ -16,7 +16,9 @@ from heddle.model.faults import Faults
 from heddle.nodes.desired import DesiredNodes
 from heddle.policy.settings import Settings
 from heddle.scheduler.budgets import Disruptions
+from heddle.scheduler.cycle import AssumedPod
 from heddle.scheduler.dryrun import DryRun
+from heddle.scheduler.gang.restart import hold_for_successors
 from heddle.scheduler.scheduler import Scheduler
 
 REVIEW_EVERY = 2.0
@@ -27,6 +29,7 @@ _PODS, _EVICTIONS = 500, 200  # the most in one piece
 class _Move(NamedTuple):
     group: list[Allocation]
     message: str
+    places: list[AssumedPod]  # of the replacements
 
 
 class MisplacedPods:
@@ -61,9 +64,12 @@ class MisplacedPods:
                 return False
             self._conclude(now)
         moves = self._choose_moves(now) if self._to_move else []
-        for group, message in moves:
-            self._moved += [each.pod.uid for each in group]
+        for group, message, places in moves:
             self._evictions.evict(group, "PlacementViolated", message)
+            if len(group) > 1:
+                hold_for_successors(self._cluster, self._scheduler.holds, places, now)
+            else:
+                self._moved.append(group[0].pod.uid)
         self.due = now + REVIEW_EVERY if self._to_move else self._next_round
         return bool(moves)
 
@@ -136,15 +142,16 @@ class MisplacedPods:
                 if not (cause and settings.evicts) or self._evictions.obstacle(group, now, planned):
                     continue
                 owner = f"PlacementPolicy/{settings.evicts.name}"
-                if self._replace(dry_run, group, owner):
-                    moves.append(_Move(group, f"Evicted by {owner}: for {pod.name} on node {pod.node}, {cause}."))
+                if places := self._replace(dry_run, group, owner):
+                    message = f"Evicted by {owner}: for {pod.name} on node {pod.node}, {cause}."
+                    moves.append(_Move(group, message, places))
                     planned += self._evictions.cost(group)
                 else:
                     hopeless.add(case)
         return moves
 
     def _place_earlier_replacements(self, dry_run: DryRun) -> None:
-        """Those of the pods that it has evicted may not exist yet, and will need room too."""
+        """Those of the single pods that it has evicted may not exist yet, and will need room too."""
         found = (self._cluster.allocations.get(uid) for uid in dict.fromkeys(self._moved))
         terminating = [each for each in found if each and each.state is State.TERMINATING]
         self._moved = [each.pod.uid for each in terminating]
@@ -152,7 +159,7 @@ class MisplacedPods:
         for each in terminating:
             dry_run.runner.schedule(self._scheduler.queued_pod(each.pod))
 
-    def _replace(self, dry_run: DryRun, group: list[Allocation], owner: str) -> bool:
+    def _replace(self, dry_run: DryRun, group: list[Allocation], owner: str) -> list[AssumedPod] | None:
         """Moves the pods within the dry run, if all of their replacements fit and the blast radius allows it."""
         partition_of = self._desired.partition_of
         nodes = sorted({each.pod.node for each in group} & partition_of.keys())
@@ -162,7 +169,7 @@ class MisplacedPods:
                 fits = dry_run.place_all([self._scheduler.queued_pod(each.pod) for each in group])
                 if fits and not self._desired.blast.admit(owner, 0, nodes, partition_of, dry_run.runner.now):
                     trial.commit()
-                    return True
+                    return fits
         except Exception as error:
             self._faults.record(stage_of(error), f"pod {group[0].pod}", error)
-        return False
+        return None

@@ -9,6 +9,7 @@ from heddle.api.kinds import Kind
 from heddle.cluster.state import Cluster
 from heddle.descheduler.drain import Drainer
 from heddle.descheduler.misplaced import MisplacedPods
+from heddle.descheduler.resized import ResizedPods
 from heddle.engine import sources
 from heddle.engine.intake import Intake
 from heddle.engine.labeller import Labeller
@@ -60,7 +61,8 @@ class Engine:
         self.labeller = Labeller(self.cluster, lambda: self.scheduler.queue.notice(Change.NODE))
         self.misplaced = MisplacedPods(self.scheduler, self.labeller.desired, self.faults)
         self.drainer = Drainer(self.cluster, self.scheduler.evictions, self.labeller.desired)
-        self._intake = Intake(self.scheduler, self.labeller, self.faults)
+        resized = ResizedPods(self.cluster, self.scheduler.evictions)
+        self._intake = Intake(self.scheduler, self.labeller, self.faults, resized.note)
         self.pods, self.nodes = self._intake.pods, self._intake.nodes
         self._runner = runner = Runner(self.faults)
         self._labelling = _Loop("labelling nodes", self.labeller)
@@ -71,6 +73,7 @@ class Engine:
             _Loop("finishing evictions", self.scheduler.evictions),
             _Loop("moving misplaced pods", self.misplaced),
             _Loop("draining", self.drainer),
+            _Loop("checking resized pods", resized),
             _Loop("scheduling", Scheduling(self.scheduler, runner, self.faults)),
             _Loop("evicting", Evictor(self.scheduler, runner)),
         ]
@@ -129,6 +132,8 @@ class Engine:
                     self.drainer.hasten()
             except Exception as error:
                 self.faults.record(Stage.INTAKE, "a change of resources or devices", error)
+        if settling := self.cluster.usage.settling:
+            settling.review(now, self.config.eviction.settle_seconds)
         self._run(self._labelling, now)
         return not self._intake.behind
 

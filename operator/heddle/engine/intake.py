@@ -1,6 +1,9 @@
 """Takes objects from the API server in, and keeps all that follows from them up to date."""
 
 from collections import defaultdict, deque
+from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from heddle.api import kinds
 from heddle.cluster.allocation import State
@@ -29,7 +32,11 @@ class Intake:
     in pieces. Nothing may be decided until that is done.
     """
 
-    def __init__(self, scheduler: Scheduler, labeller: Labeller, faults: Faults) -> None:
+    def __init__(
+        self, scheduler: Scheduler, labeller: Labeller, faults: Faults, resized: Callable[[Pod], None]
+    ) -> None:
+        """`resized` is told of each running pod whose requests have changed, as it was before."""
+        self._resized = resized
         self.scheduler, self.cluster, self.faults = scheduler, scheduler.cluster, faults
         self._labeller, self._queue = labeller, scheduler.queue
         self.pods: dict[str, Pod] = {}  # by uid
@@ -38,6 +45,7 @@ class Intake:
         self._settings_changed = self._devices_changed = False
         self._outdated = deque[str]()  # the uids of the pods that are yet to be looked at again
         self._pods_by_claim: dict[str, dict[str, None]] = defaultdict(dict)  # by ResourceClaim, then by uid
+        self._rehomed: dict[str, None] = {}  # the uids of the pods that have left the queue in their decision
         self._daemon_sets: set[str] = set()
         self._basis = scheduler.resolver.basis()
 
@@ -137,6 +145,7 @@ class Intake:
     def drop_pod(self, uid: str) -> None:
         self._forget_claims(self.pods.pop(uid))
         self.changes += 1
+        self._rehomed.pop(uid, None)
         self.scheduler.withdraw(uid)
         self.scheduler.evictions.forget(uid)
         self._labeller.deadlines.forget(uid)
@@ -192,34 +201,44 @@ class Intake:
         before, self._basis = self._basis, self.scheduler.resolver.basis()
         changed = {name for name, basis in self._basis.items() if before.get(name) != basis}
         running = [uid for uid, pod in self.pods.items() if pod.node and pod.namespace in changed] if changed else []
-        self._outdated = deque(dict.fromkeys([*self._outdated, *running, *self._queue.pods]))
+        self._outdated = deque(dict.fromkeys([*self._outdated, *running, *self._rehomed, *self._queue.pods]))
 
     def _look_again(self, uid: str) -> None:
-        """A pod of another scheduler has no stored decision. It is given the one that a restart would work out now."""
+        """A running pod is given the decision and the protection that a restart would work out now."""
         pod, allocation = self.pods.get(uid), self.cluster.allocations.get(uid)
         if pod is None:
             return
         self.changes += 1
         try:
-            if not (pod.node and allocation and self._decision(pod) == allocation.decision):
+            known = allocation and (allocation.decision, allocation.protection)
+            if not pod.node or known != (self._decision(pod), self.scheduler.resolver.protection(pod)):
                 self._pass_on(pod)
         except Exception as error:
             self._pass_on_stand_in(pod, error)
 
     def _decision(self, pod: Pod) -> Decision:
         stored = decode_decision(pod.annotations[names.DECISION]) if names.DECISION in pod.annotations else None
-        return stored or self.scheduler.resolver.observe(pod)
+        if stored is None:
+            return self.scheduler.resolver.observe(pod)
+        if (queue := self.scheduler.resolver.current_queue(pod, stored)) == stored.queue:
+            return stored
+        self._rehomed[pod.uid] = None
+        return replace(stored, queue=queue, protected=False)  # nobody has checked it against that queue's guarantee
 
     def _put_bound(self, pod: Pod, decision: Decision) -> None:
         cluster, evictions = self.cluster, self.scheduler.evictions
         self.scheduler.forget(pod.uid)
         slot, before = cluster.slot(pod.node), cluster.allocations.get(pod.uid)
-        if not (before and cluster.update_in_place(before, pod, decision, slot)):
+        protection = self.scheduler.resolver.protection(pod)
+        if not (before and before.protection == protection and cluster.update_in_place(before, pod, decision, slot)):
             if before:
                 cluster.remove(before)
-            cluster.allocate(pod, decision, slot, State.TERMINATING if evictions.is_going(pod) else State.BOUND)
+            state = State.TERMINATING if evictions.is_going(pod) else State.BOUND
+            cluster.allocate(pod, decision, slot, state, protection)
             if before:
                 self.scheduler.hints.freed(before)
+            if before and before.pod.node and pod.requests != before.pod.requests:
+                self._resized(before.pod)
             self._queue.notice(Change.POD_CAME)
         self._queue.notice(Change.SURPLUS)
         evictions.observe(cluster.allocations[pod.uid])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from heddle.engine.engine import Engine
 from heddle.engine.queue_status import figures
-from heddle.engine.status import amounts
+from heddle.engine.status import amounts, held_in
 from heddle.model import names, quantity
 
 _RESOURCES = ("cpu", "memory", *names.GPUS)
@@ -35,6 +35,7 @@ def partition_resources(engine: Engine) -> Iterator[Sample]:
         capacity, used = amounts(engine.cluster, partition)
         yield from _samples([partition], "capacity", capacity)
         yield from _samples([partition], "used", used)
+        yield from _samples([partition], "held", held_in(engine.cluster, partition))
 
 
 def queue_resources(engine: Engine) -> Iterator[Sample]:

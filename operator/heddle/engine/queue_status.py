@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from heddle.cluster.usage import BORROWED, USED
+from heddle.cluster.usage import BORROWED
 from heddle.engine.engine import Engine
 from heddle.model import names, quantity
 from heddle.model.problem import Problem
 from heddle.model.wire import Json
-from heddle.queues.shares import TOLERANCE
+from heddle.queues.shares import TOLERANCE, Share
 
 
 def waiting_by_queue(engine: Engine) -> Counter[str]:
@@ -21,22 +21,38 @@ def waiting_by_queue(engine: Engine) -> Counter[str]:
     return waiting
 
 
+def starting_by_queue(engine: Engine) -> Counter[str]:
+    """The applications that count against `maxRunningApps` already, but as yet have only nominations."""
+    usage = engine.cluster.usage
+    parts = Counter(
+        (each.decision.queue, each.app, each.decision.app) for each in engine.scheduler.holds.nominated_parts()
+    )
+    starting = Counter[str]()
+    for (queue, app, named), count in parts.items():
+        if queue in usage.tree.nodes and (not named or usage.apps[queue, app].pods == count):
+            starting.update(queue_node.name for queue_node in usage.tree.path(queue))
+    return starting
+
+
 def figures(engine: Engine, name: str) -> dict[str, dict[str, Mapping[str, float]]]:
     """By partition, then by kind of figure, then by resource. Empty figures are left out."""
     usage, found = engine.cluster.usage, {}
     for partition in sorted(usage.partitions_of(name)):
         share = usage.shares(partition).get(name)
-        used, borrowed = usage.peek(USED, name, partition), usage.peek(BORROWED, name, partition)
-        if share or used or borrowed:
-            kinds = {"guaranteed": share.guarantee, "maximum": share.maximum} if share else {}
-            if filled := {kind: each for kind, each in (kinds | {"used": used, "borrowed": borrowed}).items() if each}:
-                found[partition] = filled
+        has = {
+            "used": usage.used(name, partition),
+            "held": usage.held_for(name, partition),
+            "borrowed": usage.peek(BORROWED, name, partition),
+        }
+        kinds = {"guaranteed": share.guarantee, "maximum": share.maximum} if share else {}
+        if filled := {kind: each for kind, each in (kinds | has).items() if each}:
+            found[partition] = filled
     return found
 
 
-def queue_report(engine: Engine, name: str, waiting: int) -> tuple[Json, Problem | None]:
+def queue_report(engine: Engine, name: str, waiting: int, starting: int) -> tuple[Json, Problem | None]:
     by_partition = figures(engine, name)
-    fields: Json = {"waiting": waiting, "runningApps": engine.cluster.usage.running_apps[name]}
+    fields: Json = {"waiting": waiting, "runningApps": engine.cluster.usage.running_apps[name] - starting}
     if by_partition:
         fields["partitions"] = {
             partition: {
@@ -67,10 +83,17 @@ def _problem(engine: Engine, name: str) -> Problem | None:
         share = usage.shares(partition).get(name)
         if share is None:
             return Problem("PartitionNotInParent", f'The queues above it have no access to partition "{partition}".')
-        if share.scaled:
-            return Problem(
-                "SharesScaledDown",
-                f'It and its siblings are promised more of partition "{partition}" than there is. Their guarantees '
-                "are scaled down in proportion, and nothing is reclaimed on them.",
-            )
+        if share.cut:
+            return Problem("SharesScaledDown", _scaled_down(share, partition))
     return None
+
+
+def _scaled_down(share: Share, partition: str) -> str:
+    detail = ""
+    if share.overdraft:
+        resource, promised, offered = share.overdraft
+        detail = f": {quantity.brief(resource, promised)} of {quantity.brief(resource, offered)} {resource}"
+    return (
+        f'It and its siblings are promised more of partition "{partition}" than there is{detail}. '
+        f"Its guarantee is scaled down by {round(100 * share.cut, 1):g}%; percentages give way before amounts."
+    )

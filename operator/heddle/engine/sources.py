@@ -138,6 +138,7 @@ def _surroundings(intake: Intake) -> list[Source]:
     """Everything but the pods."""
     stores, storage_changed = intake.cluster.stores, partial(intake.scheduler.queue.notice, Change.STORAGE)
     group_changed = partial(intake.scheduler.queue.notice, Change.GROUP)
+    budget_changed = partial(intake.scheduler.queue.notice, Change.BUDGET)
     return [
         _namespaces(intake),
         Source(resources.NODES, decode_node, intake.put_node, intake.drop_node, intake.nodes, wire=WireNode),
@@ -156,7 +157,7 @@ def _surroundings(intake: Intake) -> list[Source]:
         _if_served(
             _stored(resources.DEVICE_CLASSES, devices.DeviceClass, stores.device_classes, intake.devices_changed)
         ),
-        _stored(resources.DISRUPTION_BUDGETS, workloads.DisruptionBudget, stores.disruption_budgets),
+        _stored(resources.DISRUPTION_BUDGETS, workloads.DisruptionBudget, stores.disruption_budgets, budget_changed),
         _in_use(resources.CLAIMS, storage.Claim, stores.claims, intake),
         _in_use(resources.VOLUMES, storage.PersistentVolume, stores.volumes, intake),
         _stored(resources.STORAGE_CLASSES, storage.StorageClass, stores.storage_classes, storage_changed),

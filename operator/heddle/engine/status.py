@@ -17,7 +17,7 @@ from heddle.cluster.arrays import exact_sum
 from heddle.cluster.state import Cluster
 from heddle.engine.admission import tenancy
 from heddle.engine.engine import Engine
-from heddle.engine.queue_status import queue_report, waiting_by_queue
+from heddle.engine.queue_status import queue_report, starting_by_queue, waiting_by_queue
 from heddle.model import names, quantity
 from heddle.model.problem import Problem, listing
 from heddle.model.wire import Json, timestamp
@@ -32,7 +32,12 @@ def amounts(cluster: Cluster, partition: str) -> tuple[dict[str, int], dict[str,
     nodes, resources = cluster.nodes, cluster.resources
     rows = np.flatnonzero(nodes.members(partition) & nodes.healthy)
     capacity = {name: total for name in resources.names if (total := exact_sum(resources.allocatable(name)[rows]))}
-    return capacity, {name: exact_sum(resources.used(name, rows)) for name in capacity}
+    held = cluster.usage.held[partition]
+    return capacity, {name: exact_sum(resources.used(name, rows)) - held[name] for name in capacity}
+
+
+def held_in(cluster: Cluster, partition: str) -> dict[str, int]:
+    return {name: amount for name, amount in cluster.usage.held[partition].items() if amount and name != "pods"}
 
 
 class Statuses:
@@ -47,6 +52,7 @@ class Statuses:
             for clash in clashes:
                 self._clashes[clash.owner][node] = clash.message
         self._waiting = waiting_by_queue(engine) if engine.catalog.queues.valid else Counter()
+        self._starting = starting_by_queue(engine)
         self._pods = self._count_pods() if engine.catalog.policies.valid else {}
 
     def changes(self, now: float) -> Iterator[tuple[kinds.Kind, str, Declared, Json]]:
@@ -71,7 +77,7 @@ class Statuses:
         if kind is kinds.POLICY:
             return self._policy(resource)
         if kind is kinds.QUEUE:
-            return queue_report(self._engine, name, self._waiting[name])
+            return queue_report(self._engine, name, self._waiting[name], self._starting[name])
         return self._attribute(resource)
 
     def _partition(self, partition: Partition) -> Report:
@@ -80,6 +86,8 @@ class Statuses:
         fields: Json = {"nodes": members}
         if capacity:
             fields |= {"capacity": quantity.show_all(capacity), "used": quantity.show_all(used)}
+        if held := held_in(self._engine.cluster, partition.name):
+            fields["held"] = quantity.show_all(held)
         if gpus := sum(capacity.get(name, 0) for name in names.GPUS):
             fields["gpus"] = f"{sum(used.get(name, 0) for name in names.GPUS)}/{gpus}"
         if trespassers := [
@@ -89,11 +97,29 @@ class Statuses:
         problem = self._node_problem(partition.node_settings)
         if not problem and self._covered is not None and partition.name in self._guarded.keys() - self._covered:
             problem = Problem("Progressing", "Admission does not keep other tenants out yet.")
+        problem = problem or self._lost_nodes(partition)
         matching = len(self._labeller.desired.matching.get(partition, ()))
         if not problem and partition.size is not None and members < (room := partition.room(matching)):
             taken = f", and other partitions hold {matching - members} of them" if matching > members else ""
             problem = Problem("TooFewNodes", f"It has {members} of {room} nodes: {matching} match{taken}.")
         return fields, problem
+
+    def _lost_nodes(self, partition: Partition) -> Problem | None:
+        """Whoever names a node expects to get it."""
+        partition_of = self._labeller.desired.partition_of
+        lost = [
+            name
+            for name in partition.node_settings.node_names
+            if partition_of.get(name, names.DEFAULT) not in (names.DEFAULT, partition.name)
+        ]
+        if not lost or partition.size is not None:
+            return None
+        others = f" ({len(lost)} nodes clash)" if len(lost) > 1 else ""
+        return Problem(
+            "Conflict",
+            f'Node {min(lost)} is in nodeNames, but stays in partition "{partition_of[min(lost)]}"{others}. '
+            "Give this partition a higher priority, or take the node out of that one.",
+        )
 
     def _attribute(self, attribute: NodeAttribute) -> Report:
         count, problem = len(self._chosen(attribute.node_settings)), self._node_problem(attribute.node_settings)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from heddle.api.catalog import Declared
 from heddle.engine.engine import Engine
 from heddle.engine.queue_status import figures
 from heddle.engine.status import amounts, not_ready
@@ -43,6 +44,14 @@ def _measure(values: Mapping[str, float], resources: list[str]) -> float:
     return round(sum(quantity.in_units(resource, values.get(resource, 0)) for resource in resources), 1)
 
 
+def _stored(declared: Declared | None, *path: str) -> dict[str, int]:
+    """Amounts from a resource's status. Holds live in the operator's memory, so nothing else shows them."""
+    found = declared.status if declared else {}
+    for key in path:
+        found = found.get(key, {})
+    return {resource: quantity.amount(resource, text) for resource, text in found.items()}
+
+
 def _partitions(engine: Engine) -> Iterator[tuple[str, Json]]:
     sizes = Counter(node.partition for node in engine.nodes.values())
     for name in sorted({names.DEFAULT, *sizes, *engine.catalog.partitions.declared}):
@@ -58,6 +67,7 @@ def _partitions(engine: Engine) -> Iterator[tuple[str, Json]]:
                 "unit": "CPU" if resources == ["cpu"] else "GPU",
                 "capacity": _measure(capacity, resources),
                 "used": _measure(used, resources),
+                "held": _measure(_stored(engine.catalog.partitions.declared.get(name), "held"), resources),
                 "shared": bool(declared and declared.shared),
                 "reclaim": bool(declared and declared.reclaim),
             },
@@ -72,6 +82,8 @@ def _queues(engine: Engine, queue_node: QueueNode, partitions: dict[str, Json]) 
             kind: _measure(by_kind.get(kind, {}), partitions[name]["resources"])
             for kind in ("used", "borrowed", "guaranteed", "maximum")
         }
+        held = _stored(engine.catalog.queues.declared.get(queue_node.name), "partitions", name, "held")
+        row["held"] = _measure(held, partitions[name]["resources"])
         if name in queue_node.queue.allowances or row["used"] or row["borrowed"] or row["guaranteed"]:
             shares.append(
                 {"partition": name, "unit": partitions[name]["unit"], "capacity": partitions[name]["capacity"]} | row

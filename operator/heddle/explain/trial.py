@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from heddle.framework.diagnosis import Diagnosis, unschedulable
 from heddle.framework.profile import PluginError
-from heddle.framework.reasons import FAILED, ROOM_IS_HELD
+from heddle.framework.reasons import FAILED
 from heddle.model.pod import Pod
 from heddle.policy.constraints import Gathered
 from heddle.policy.settings import ANYWHERE
@@ -33,11 +33,9 @@ def attempt(scheduler: Scheduler, dry_run: DryRun, pods: Iterable[Pod]) -> dict[
 
 def restore_holds(scheduler: Scheduler, dry_run: DryRun, but_for: set[str]) -> None:
     """Holds live in the operator's memory. Trying the pods whose status shows one brings them about again."""
-    others = [queued.pod for uid, queued in scheduler.queue.pods.items() if uid not in but_for]
-    nominated = [pod for pod in others if pod.nominated]
-    reserving = [
-        pod for pod in others if not pod.nominated and pod.unscheduled and ROOM_IS_HELD in pod.unscheduled.message
-    ]
+    others = [queued for uid, queued in scheduler.queue.pods.items() if uid not in but_for]
+    nominated = [each.pod for each in others if each.pod.nominated]
+    reserving = [each.pod for each in others if each.shows_reservation and not each.pod.nominated]
     attempt(scheduler, dry_run, nominated + reserving)
 
 

@@ -83,7 +83,7 @@ class Validation:
                 yield from self._missing(document, path, kinds.PARTITION, partition)
                 if not (share or problem):
                     yield _finding(document, path, f'the queues above it have no access to partition "{partition}"')
-                elif share and share.scaled:
+                elif share and share.cut:
                     yield _finding(
                         document,
                         path,

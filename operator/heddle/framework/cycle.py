@@ -34,6 +34,8 @@ class CycleState:
     extender_result: ExtenderResult | None = None
     dry_run: bool = False
     """Whether it only asks what would fit once the pods taken out have really gone."""
+    ignores_maxima: bool = False
+    """For a search for victims on nodes. Those for a queue's maximum are found afterwards."""
     state: dict[str, Any] = field(default_factory=dict)
     """Plugins' notes, each under the plugin's name."""
     rejections: list[Rejection] = field(default_factory=list)

@@ -28,6 +28,7 @@ def stage_of(error: Exception, otherwise: Stage = Stage.ATTEMPT) -> Stage:
     return Stage.PLUGIN if isinstance(error, PluginError) else otherwise
 
 
+_PREFERENCES = ("NodeAffinity", "InterPodAffinity", "TaintToleration", "PlacementPreference")
 _ANSWERS: dict[str, Any] = {
     "queue_sort": tuple,
     "pre_enqueue": Reason,
@@ -104,9 +105,16 @@ class Profile:
 
     def run_score(self, cycle: CycleState, nodes: Slots) -> Scores:
         self._first("pre_score", self.pre_score, cycle, nodes)
+        return self._total(self.score, cycle, nodes)
+
+    def run_preferences(self, cycle: CycleState, nodes: Slots) -> Scores:
+        """The part of the score that the pod and its policies have asked for."""
+        return self._total([each for each in self.score if each.name in _PREFERENCES], cycle, nodes)
+
+    def _total(self, plugins: list[Any], cycle: CycleState, nodes: Slots) -> Scores:
         total = np.zeros(len(nodes))
         try:
-            for plugin in self.score:
+            for plugin in plugins:
                 if (scores := plugin.score(cycle, nodes)) is not None:
                     weight = self.weights[plugin.name]
                     total += scores if weight == 1 else scores * weight

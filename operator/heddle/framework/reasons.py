@@ -7,6 +7,7 @@ from typing import NamedTuple
 from heddle.model.names import DEVICES
 
 UNSCHEDULABLE = "Unschedulable"
+QUEUE_IS_FULL = "QueueFull"
 PREEMPTING = "Preempting"
 ROOM_IS_HELD = "Room is held for it as it frees up."
 SCHEDULER_ERROR = "SchedulerError"
@@ -26,7 +27,8 @@ class Change(IntEnum):
     STORAGE = auto()
     DEVICES = auto()  # a slice or a class, or a claim that gave devices back
     GROUP = auto()  # a PodGroup, or the owner of a gang
-    SURPLUS = auto()  # a pod was bound, which may have left its queue with something to reclaim
+    SURPLUS = auto()  # a pod was bound, which may have left its queue with something to reclaim, or overtaken others
+    BUDGET = auto()  # a PodDisruptionBudget, or what one blocks
 
 
 class Reason(NamedTuple):
@@ -88,11 +90,16 @@ NO_SCOPE_LABEL = Reason("without the label {}")
 BREAKS_BATCH = Reason("Wherever it fits, it would break a constraint of a pod placed with it.", _ANY_POD, retry_after=1)
 EXTENDER_OBJECTS = Reason("rejected by an extender ({})", _A_POD_LEAVING, retry_after=30)
 NOT_PUT_TO_EXTENDER = Reason("that the extenders have yet to see", condition="ExtenderPending", retry_after=0.1)
-QUEUE_FULL = Reason("barred while {} is at its maximum of {}", (Change.NODE, Change.QUOTA), True, "QueueFull")
+QUEUE_FULL = Reason("barred while {} is at its maximum of {}", (Change.NODE, Change.QUOTA), True, QUEUE_IS_FULL)
 LARGER_THAN_QUEUE = Reason(
     "barred because it asks for more than the maximum of {}, which is {}", condition="ExceedsQueueMaximum"
 )
-UNCOUNTED = Reason("not ready or cordoned, and so outside its queue's share")
+UNGUARANTEED = Reason(
+    'barred because it is not preemptible, and such pods of queue "{}" must fit in its guarantee of {}',
+    (Change.NODE, Change.QUOTA),
+    condition=QUEUE_IS_FULL,
+)
+UNCOUNTED = Reason("not ready, cordoned or drained, and so outside its queue's share")
 UPDATING = Reason("still being labelled or tainted by Heddle", condition="NodesUpdating")
 UNACCOUNTED = Reason("with a pod that Heddle has failed to take in", _A_POD_LEAVING)
 TOLERATED_BRIEFLY = Reason("with a NoExecute taint that the pod tolerates only for a time")
@@ -106,7 +113,18 @@ NO_QUEUE = Reason('Queue "{}" does not exist.', (), condition="QueueNotFound")
 QUEUE_FORBIDDEN = Reason('Queue "{}" {}.', condition="QueueForbidden")
 QUEUE_STOPPED = Reason('Queue "{}" is stopped.', (), condition="QueueStopped")
 TOO_MANY_APPS = Reason(
-    'Queue "{}" runs its maximum of {} applications.', (Change.QUOTA, Change.POD_CAME), condition="QueueFull"
+    'Queue "{}" runs its maximum of {} applications.', (Change.QUOTA, Change.POD_CAME), condition=QUEUE_IS_FULL
+)
+WOULD_BE_RECLAIMED = Reason(
+    'It would take queue "{}" above its guarantee, and be evicted again for {}, which waits within its own.',
+    (Change.NODE, Change.QUOTA, Change.POD_LEFT, Change.POD_CAME),
+    condition=QUEUE_IS_FULL,
+    retry_after=15,
+)
+BLOCKS_RECLAIM = Reason(
+    'Queue "{}" starts nothing above its guarantee while PodDisruptionBudget {} blocks a reclaim from it.',
+    (Change.NODE, Change.QUOTA, Change.BUDGET),
+    condition=QUEUE_IS_FULL,
 )
 GANG_INCOMPLETE = Reason(
     'Gang "{0}" is not complete: {1} of {2} pods{3} exist.', (Change.GROUP,), condition="GangIncomplete"

@@ -24,9 +24,10 @@ T = TypeVar("T")
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+    """A copy, since `ufunc.at` writes whatever the flag says."""
+    copy = array.copy()
+    copy.flags.writeable = False
+    return copy
 
 
 class BySlot(Sequence[T], Generic[T]):

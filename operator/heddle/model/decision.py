@@ -15,7 +15,9 @@ class Decision(Record, frozen=True, cache_hash=True):
     app: str = ""  # empty for a pod that is an application by itself
     gang: str = ""
     gang_size: int = 0
+    gang_start: int = 0  # the minimum that the gang started with, if that was less
     gang_spare: int = 0  # how many more pods than that the gang had when this one was placed
+    protected: bool = False  # it was not preemptible, and so had to fit in its queue's guarantee
     tags: tuple[str, ...] = ()
     app_tags: tuple[str, ...] = ()
 

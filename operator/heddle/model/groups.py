@@ -1,8 +1,11 @@
 """The objects that tell a gang's size: other schedulers' PodGroups, and Jobs."""
 
+from datetime import datetime
+
 from heddle.model.quantity import amount
 from heddle.model.resources import Resource
 from heddle.model.wire import Object, Record
+from heddle.model.workloads import Template
 
 # Each convention, with the versions that it may be served under.
 COSCHEDULING = (Resource("scheduling.x-k8s.io/v1alpha1", "podgroups"),)
@@ -72,10 +75,12 @@ class PodGroup(Object, frozen=True):
 class _JobSpec(Record, frozen=True):
     parallelism: int = 1
     completions: int | None = None
+    template: Template = Template()
 
 
 class _JobStatus(Record, frozen=True):
     succeeded: int = 0
+    completion_time: datetime | None = None
 
 
 class Job(Object, frozen=True):
@@ -85,9 +90,12 @@ class Job(Object, frozen=True):
     @property
     def at_once(self) -> int:
         """How many pods it runs at a time, from now on."""
+        spec, succeeded = self.spec, self.status.succeeded
+        left = spec.parallelism if spec.completions is None else spec.completions
+        return max(min(spec.parallelism, left - succeeded), 0)
+
+    @property
+    def retired(self) -> int:
+        """How many of the pods that it first ran at a time have succeeded, and get no successor."""
         spec = self.spec
-        return (
-            spec.parallelism
-            if spec.completions is None
-            else min(spec.parallelism, spec.completions - self.status.succeeded)
-        )
+        return min(spec.parallelism, spec.completions or spec.parallelism) - self.at_once

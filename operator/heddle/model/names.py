@@ -19,6 +19,7 @@ PLACEMENT = "heddle.dev/placement"
 DECISION = "heddle.dev/decision"
 OWNED = "heddle.dev/owned"
 GANG_EVICTION = "heddle.dev/GangEviction"  # a pod condition
+UNTRACKED = "heddle.dev/untracked"  # on a pod: Heddle has taken JOB_TRACKING off it, to evict it
 DRAIN = "heddle.dev/drain"
 EXEMPT = "heddle.dev/exempt"
 REPORTED = "node.heddle.dev/"  # the prefix of the labels that agents write
@@ -30,12 +31,15 @@ ROUTING_ANNOTATIONS = (PLACEMENT,)
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 RACK = "topology.heddle.dev/rack"
+JOB_TRACKING = "batch.kubernetes.io/job-tracking"  # a finalizer
 MIRROR = "kubernetes.io/config.mirror"
 VOLCANO_GROUP = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 CONTROL_PLANE_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 # Pods that create or lead the rest of their application.
 DRIVER_LABELS = (("spark-role", "driver"), ("ray.io/node-type", "head"))
+
+INDEX_LABELS = ("batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index")
 
 # Devices from ResourceClaims count as a resource with this prefix and their DeviceClass's name.
 DEVICES = "deviceclass.resource.kubernetes.io/"

@@ -36,6 +36,7 @@ class Node(Record, frozen=True):
     owned: str  # Heddle's record of what it wrote here
     taints: tuple[Taint, ...]
     unschedulable: bool
+    draining: bool
     allocatable: tuple[tuple[str, int], ...]
     not_ready_since: float | None
     images: tuple[Image, ...]
@@ -50,7 +51,8 @@ class Node(Record, frozen=True):
 
     @property
     def healthy(self) -> bool:
-        return self.not_ready_since is None and not self.unschedulable
+        """Whether it counts as capacity."""
+        return self.not_ready_since is None and not (self.unschedulable or self.draining)
 
     def get(self, key: str) -> str | None:
         if key.startswith(ATTRIBUTE):
@@ -94,6 +96,7 @@ def decode_node(raw: bytes | msgspec.Raw) -> Node:
         owned=meta.annotations.get(names.OWNED, ""),
         taints=shared(wire.spec.taints),
         unschedulable=wire.spec.unschedulable,
+        draining=any(taint.key == names.DRAIN for taint in wire.spec.taints),
         allocatable=shared(tuple(amounts(status.allocatable).items())),
         not_ready_since=seconds(ready.last_transition_time) if ready and ready.status != "True" else None,
         images=tuple(map(shared, status.images)),

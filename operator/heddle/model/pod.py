@@ -2,6 +2,7 @@
 
 import sys
 from datetime import datetime
+from enum import IntEnum, auto
 from functools import lru_cache
 
 import msgspec
@@ -31,6 +32,18 @@ from heddle.model.wire import (
 _KEPT_ANNOTATIONS = (f"{names.GROUP}/", names.MIRROR, *names.VOLCANO_GROUP)
 
 
+# These keep their pods running for good.
+_ENDLESS_OWNERS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
+
+
+class Health(IntEnum):
+    """What a disruption budget looks at."""
+
+    READY = auto()
+    UNREADY = auto()
+    PENDING = auto()
+
+
 class Named(Record, frozen=True):
     name: str
 
@@ -56,6 +69,7 @@ class Spec(Record, frozen=True, cache_hash=True):
     scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
     active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
     scheduling_group: _SchedulingGroup | None = None  # from Kubernetes 1.36
     workload_ref: _WorkloadRef | None = None  # in Kubernetes 1.35
 
@@ -89,6 +103,7 @@ class Pod(Record, frozen=True):
     device_classes: frozenset[str] = frozenset()  # those that its claims name, once the engine has seen them
     claims: tuple[str, ...] = ()  # the key of each of `spec.resource_claims`; empty for one that is not needed
     eviction_intent: Condition | None = None  # Heddle's record that its gang is to be evicted
+    health: Health = Health.READY  # once it is bound
     fault: str = ""  # why Heddle could not take the real pod in, if this is a `stand_in`
 
     def __str__(self) -> str:
@@ -133,6 +148,12 @@ class Pod(Record, frozen=True):
         return (self.started_at or self.bound_at or now) + limit if limit else 0.0
 
     @property
+    def endless(self) -> bool:
+        """Whether it must be expected to run until somebody stops it."""
+        owned_for_good = self.owner is not None and self.owner.kind in _ENDLESS_OWNERS
+        return (owned_for_good or self.static) and not self.spec.active_deadline_seconds
+
+    @property
     def static(self) -> bool:
         return names.MIRROR in self.annotations
 
@@ -151,6 +172,7 @@ class _WireSpec(Spec, frozen=True):
 
 
 class _WireStatus(Record, frozen=True):
+    phase: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
     resource_claim_statuses: tuple[PodClaim, ...] = ()
@@ -208,6 +230,13 @@ def _claims(wire: WirePod) -> tuple[str, ...]:
     return tuple(name and f"{wire.metadata.namespace}/{name}" for name in named)
 
 
+def _health(status: _WireStatus) -> Health:
+    if status.phase != "Running":
+        return Health.PENDING if status.phase == "Pending" else Health.READY
+    ready = condition(status.conditions, "Ready")
+    return Health.READY if ready and ready.status == "True" else Health.UNREADY
+
+
 def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
     wire = _decode(raw)
     meta, spec, status = wire.metadata, wire.spec, wire.status
@@ -244,6 +273,7 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
         unscheduled=None if bound else scheduled,
         claims=_claims(wire) if spec.resource_claims else (),
         eviction_intent=intent if intent and intent.status == "True" else None,
+        health=_health(status) if bound else Health.READY,
     )
 
 

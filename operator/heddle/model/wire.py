@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
@@ -31,6 +31,15 @@ class Labels(dict[str, str]):
 
     def __hash__(self) -> int:  # type: ignore[override]
         return self._hash
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("this map is shared among objects, and cannot be changed")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that a copy is not filled key by key."""
+        return Labels, (tuple(self.items()),)
 
 
 NO_LABELS = Labels()

@@ -1,20 +1,28 @@
 """The few fields that Heddle reads from the objects which own pods."""
 
 from heddle.model.affinity import LabelSelector
+from heddle.model.pod import Health, Pod
 from heddle.model.taints import Toleration
 from heddle.model.wire import NO_LABELS, Labels, Object, Record
 
 
 class _TemplateSpec(Record, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
+    node_name: str = ""
 
 
-class _Template(Record, frozen=True):
+class _TemplateMeta(Record, frozen=True):
+    labels: Labels = NO_LABELS
+    annotations: Labels = NO_LABELS
+
+
+class Template(Record, frozen=True):
+    metadata: _TemplateMeta = _TemplateMeta()
     spec: _TemplateSpec = _TemplateSpec()
 
 
 class _DaemonSetSpec(Record, frozen=True):
-    template: _Template = _Template()
+    template: Template = Template()
 
 
 class DaemonSet(Object, frozen=True):
@@ -25,6 +33,7 @@ class _SelectorSpec(Record, frozen=True):
     selector: LabelSelector | None = None
     replicas: int = 1
     pod_management_policy: str = ""
+    template: Template = Template()
 
 
 class Selects(Object, frozen=True):
@@ -52,13 +61,28 @@ class SelectsByMap(Object, frozen=True):
         return self.spec.selector
 
 
+class _BudgetSpec(Record, frozen=True):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = ""
+
+
 class _BudgetStatus(Record, frozen=True):
     observed_generation: int = 0
     disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
 
 
-class DisruptionBudget(Selects, frozen=True):
+class DisruptionBudget(Object, frozen=True):
+    spec: _BudgetSpec
     status: _BudgetStatus = _BudgetStatus()
+
+    def counts(self, pod: Pod) -> bool:
+        """Whether the Eviction API takes the eviction of a pod that it selects out of what is `allowed`."""
+        if pod.health is not Health.UNREADY:
+            return pod.health is Health.READY
+        is_met = self.status.current_healthy >= self.status.desired_healthy > 0
+        return not (is_met or self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow")
 
     @property
     def allowed(self) -> int:

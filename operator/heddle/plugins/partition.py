@@ -42,7 +42,7 @@ class Partition(Plugin):
 
 
 def _draining(node: Node) -> bool:
-    return any(taint.key == names.DRAIN for taint in node.taints)
+    return node.draining
 
 
 class SettledNodes(Plugin):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from heddle.api.catalog import Catalog
 from heddle.api.config import Config
-from heddle.api.policy import Policy
+from heddle.api.policy import MAX_GANG, Policy
 from heddle.match.facts import PodFacts
 from heddle.match.index import Index
 from heddle.model import names
@@ -27,6 +27,16 @@ UNDECIDED = Decision(v=1)
 ANYWHERE = ""
 
 
+class Protection(Record, frozen=True, cache_hash=True):
+    """What keeps preemption and reclaim off a pod. It follows the policies as they are, also once the pod runs."""
+
+    lasting: bool = False  # it is not preemptible
+    min_runtime: int = 0
+
+
+UNPROTECTED = Protection()
+
+
 class Settings(Record, frozen=True, cache_hash=True):
     policies: tuple[Policy, ...]  # the strongest first
     partition: str
@@ -37,6 +47,7 @@ class Settings(Record, frozen=True, cache_hash=True):
     gang: GangSpec | None
     batched: bool  # its application's waiting pods are placed together
     evicts: Policy | None  # the policy that has it moved once it is misplaced
+    protection: Protection
     decision: Decision
 
 
@@ -74,11 +85,13 @@ class Resolver:
         """The catalog has changed."""
         self._tree = tree
         self._shared = [partition for partition in self._catalog.partitions.valid.values() if partition.shared]
-        self._index, self._naming = Index[Policy](), Index[Policy]()
+        self._index, self._naming, self._protecting = Index[Policy](), Index[Policy](), Index[Policy]()
         for policy in self._catalog.policies.valid.values():
             self._index.add(policy, policy.selects)
-            if policy.app or policy.tags or policy.gang:
+            if _names(policy):
                 self._naming.add(policy, policy.selects)
+            if _protects(policy):
+                self._protecting.add(policy, policy.selects)
 
     def exempt_namespace(self, namespace: str) -> bool:
         return namespace in self._exempt or names.EXEMPT in self._namespaces.get(namespace, NO_LABELS)
@@ -104,18 +117,23 @@ class Resolver:
             partition = (queue_node and queue_node.default_partition) or names.DEFAULT if queue else ANYWHERE
         declared = self._catalog.partitions.valid.get(partition) if partition != names.DEFAULT else None
         decision, gang = _decide(pod, policies, partition, queue)
+        protection = _protection(policies)
+        if protection.lasting:
+            decision = replace(decision, protected=True)
+        may_borrow = self._shared and partition == names.DEFAULT and not protection.lasting
         own_placement = pod.annotations.get(names.PLACEMENT, "").strip() or None
         execution = choose(None, policies, lambda policy: policy if policy.during_execution else None)
         settings = Settings(
             policies=policies,
             partition=partition,
-            lenders=self._lenders(pod, policies) if self._shared and partition == names.DEFAULT else frozenset(),
+            lenders=self._lenders(pod, policies) if may_borrow else frozenset(),
             profile=self._profile(pod, policies),
             granted=_granted(pod.spec.tolerations, policies, declared.node_settings.taints if declared else ()),
             constraints=constraints.gather(policies, own_placement, decision.tags, decision.app_tags),
             gang=gang,
             batched=choose(None, policies, lambda policy: policy.handler) == "Processor",
             evicts=execution if execution and execution.during_execution == "Evict" else None,
+            protection=protection,
             decision=decision,
         )
         return shared(settings)
@@ -123,12 +141,24 @@ class Resolver:
     def observe(self, pod: Pod) -> Decision:
         """What stands in for the decision of a pod that another scheduler placed."""
         decision, gang = _decide(pod, self._matching(self._naming, pod), "", self._queue(pod, None))
-        return shared(replace(decision, gang_size=gang.size or 2) if gang else decision)  # to be evicted whole
+        # A gang whose minimum is not known has no surplus, and so is evicted whole.
+        return shared(replace(decision, gang_size=gang.size or MAX_GANG) if gang else decision)
+
+    def protection(self, pod: Pod) -> Protection:
+        return _protection(self._matching(self._protecting, pod))
+
+    def current_queue(self, pod: Pod, decision: Decision) -> str:
+        """A pod that was charged to `default` for lack of a Queue moves to the one that admits it now."""
+        if decision.queue != names.DEFAULT or self._serving(pod.namespace) in ("", names.DEFAULT):
+            return decision.queue
+        named = self.resolve(pod).decision.queue
+        admitting = self._tree.admitting(pod.namespace, self._namespaces.get(pod.namespace, NO_LABELS))
+        return named if named in admitting and not self._tree.nodes[named].children else self._serving(pod.namespace)
 
     def basis(self) -> dict[str, object]:
-        """By namespace: while this stays equal, so does all that `observe` says of its pods."""
-        naming = tuple(each for each in self._catalog.policies.valid.values() if each.app or each.tags or each.gang)
-        return {name: (naming, naming and labels, self._serving(name)) for name, labels in self._namespaces.items()}
+        """By namespace: while this stays equal, so does all that `observe` and `protection` say of its pods."""
+        policies = tuple(each for each in self._catalog.policies.valid.values() if _names(each) or _protects(each))
+        return {name: (policies, policies and labels, self._serving(name)) for name, labels in self._namespaces.items()}
 
     def _serving(self, namespace: str) -> str:
         if self.exempt_namespace(namespace):
@@ -157,6 +187,21 @@ class Resolver:
         return choose(own, policies, lambda policy: policy.profile) or (
             named if named in self.config.profile_names else default
         )
+
+
+def _names(policy: Policy) -> bool:
+    return bool(policy.app or policy.tags or policy.gang)
+
+
+def _protects(policy: Policy) -> bool:
+    return policy.preemptible is not None or policy.min_runtime is not None
+
+
+def _protection(policies: tuple[Policy, ...]) -> Protection:
+    if not any(map(_protects, policies)):
+        return UNPROTECTED
+    lasting = choose(None, policies, lambda policy: policy.preemptible) is False
+    return shared(Protection(lasting, choose(None, policies, lambda policy: policy.min_runtime) or 0))
 
 
 def _decide(pod: Pod, policies: tuple[Policy, ...], partition: str, queue: str) -> tuple[Decision, GangSpec | None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from heddle.api.queue import Allowance, Part
 from heddle.model import names
@@ -12,13 +13,21 @@ Figures = Mapping[str, float]  # by resource
 TOLERANCE = 1e-9
 
 
+class Overdraft(NamedTuple):
+    """Siblings are promised more of a resource than there is."""
+
+    resource: str
+    promised: float
+    offered: float
+
+
 @dataclass(frozen=True)
 class Share:
     guarantee: Figures  # a resource that is left out is not what this queue is measured in
     maximum: Figures
     limits: Figures  # the maxima that bind before the partition is full
-    scaled: bool = False  # it and its siblings ask for more than there is
-    sound: bool = True  # neither it nor a queue above it is scaled
+    cut: float = 0.0  # the largest fraction by which its guarantee has been scaled down
+    overdraft: Overdraft | None = None  # in that resource
 
 
 def exceeds(amount: float, figure: float) -> bool:
@@ -42,12 +51,7 @@ def divide(tree: Tree, partition: str, capacity: Figures) -> dict[str, Share]:
             for resource, figure in figures.items():
                 totals[resource] = totals.get(resource, 0) + figure
         offered = {resource: whole.guarantee.get(resource, whole.maximum.get(resource, 0)) for resource in totals}
-        factors = {
-            resource: offered[resource] / total
-            for resource, total in totals.items()
-            if exceeds(total, offered[resource])
-        }
-        scaled = bool(factors) or exceeds(fraction, 1)
+        kept = _kept(asked, allowances, offered)
 
         default = tree.nodes[names.DEFAULT]
         if siblings is tree.top and partition not in default.queue.allowances:
@@ -62,7 +66,8 @@ def divide(tree: Tree, partition: str, capacity: Figures) -> dict[str, Share]:
                 }
 
         for queue_node, allowance in allowances.items():
-            guarantee = {resource: figure * factors.get(resource, 1) for resource, figure in asked[queue_node].items()}
+            parts = kept.get(queue_node, {})
+            guarantee = {resource: figure * parts.get(resource, 1) for resource, figure in asked[queue_node].items()}
             own = {} if allowance.maximum == 1 else _of(allowance.maximum, whole.maximum)
             limits = {
                 **whole.limits,
@@ -71,12 +76,37 @@ def divide(tree: Tree, partition: str, capacity: Figures) -> dict[str, Share]:
             maximum = {
                 resource: min(figure, limits.get(resource, figure)) for resource, figure in whole.maximum.items()
             }
-            shares[queue_node.name] = Share(guarantee, maximum, limits, scaled, whole.sound and not scaled)
+            cut, overdraft = 0.0, None
+            if parts:
+                worst = min(parts, key=lambda resource: (parts[resource], resource not in names.GPUS))
+                cut, overdraft = 1 - parts[worst], Overdraft(worst, totals[worst], offered[worst])
+            elif isinstance(allowance.capacity, float) and allowance.capacity and exceeds(fraction, 1):
+                cut = 1 - 1 / fraction  # of a partition without nodes
+            shares[queue_node.name] = Share(guarantee, maximum, limits, cut, overdraft)
             if queue_node.children:
                 among(queue_node.children, shares[queue_node.name])
 
     among(tree.top, Share(capacity, capacity, {}))
     return shares
+
+
+def _kept(
+    asked: Mapping[QueueNode, Figures], allowances: Mapping[QueueNode, Allowance], offered: Figures
+) -> dict[QueueNode, dict[str, float]]:
+    """The fraction that siblings keep, where they are promised too much. Percentages give way before amounts."""
+    by_percentage = [each for each in asked if isinstance(allowances[each].capacity, float)]
+    by_amount = [each for each in asked if not isinstance(allowances[each].capacity, float)]
+    kept: dict[QueueNode, dict[str, float]] = {}
+    for resource in offered:
+        left = offered[resource]
+        for siblings in (by_amount, by_percentage):
+            total = sum(asked[each].get(resource, 0) for each in siblings)
+            if exceeds(total, left):
+                for each in siblings:
+                    if asked[each].get(resource):
+                        kept.setdefault(each, {})[resource] = left / total
+            left = max(left - total, 0)
+    return kept
 
 
 def _of(part: Part, whole: Figures) -> Figures:

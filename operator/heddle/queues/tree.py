@@ -58,6 +58,9 @@ class Tree:
     def path(self, name: str) -> tuple[QueueNode, ...]:
         return self.nodes[name].path if name in self.nodes else ()
 
+    def is_fair(self, name: str) -> bool:
+        return name in self.nodes and self.nodes[name].queue.fair
+
     def _attach(self, queue_node: QueueNode) -> None:
         line = [queue_node]
         while (parent := line[-1].queue.parent) and not queue_node.problem:

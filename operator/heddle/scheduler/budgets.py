@@ -1,14 +1,28 @@
 """What PodDisruptionBudgets allow. The API server has the last word; this keeps Heddle from asking in vain."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from heddle.cluster.stores import Store, may_select
 from heddle.match.selectors import label_selector
-from heddle.model.pod import Pod
+from heddle.model.pod import Health, Pod
+from heddle.model.problem import listing
 from heddle.model.workloads import DisruptionBudget
 
 Disruptions = Counter[str]  # by budget
+
+
+class Obstacle(NamedTuple):
+    """What keeps a pod from being evicted."""
+
+    text: str
+    budget: str = ""  # the PodDisruptionBudget, if it is one
+    until: float = math.inf
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class Budgets:
@@ -20,18 +34,21 @@ class Budgets:
         self._spent_on: dict[str, Disruptions] = {}  # by uid
 
     def cost(self, pods: Iterable[Pod]) -> Disruptions:
-        return Counter(budget.key for pod in pods for budget in self._covering(pod)) if self._budgets else Counter()
+        if not self._budgets:
+            return Counter()
+        return Counter(budget.key for pod in pods for budget in self.covering(pod) if budget.counts(pod))
 
-    def objection(self, pods: list[Pod], planned: Disruptions) -> str | None:
+    def objection(self, pods: list[Pod], planned: Disruptions) -> Obstacle | None:
         """Why these pods cannot all be evicted, on top of evictions that are only planned."""
         if not self._budgets:
             return None
         for pod in pods:
-            if len(self._covering(pod)) > 1:
-                return f"more than one PodDisruptionBudget covers {pod}"
+            if pod.health is not Health.PENDING and len(budgets := self.covering(pod)) > 1:
+                keys = sorted(budget.key for budget in budgets)
+                return Obstacle(f"more than one PodDisruptionBudget covers {pod} ({listing(keys)})", keys[0])
         for key, count in self.cost(pods).items():
             if count + planned[key] + self._spent[key] > self._budgets[key].allowed:
-                return f"PodDisruptionBudget {key} does not allow it"
+                return Obstacle(f"PodDisruptionBudget {key} does not allow it", key)
         return None
 
     def spend(self, pod: Pod) -> None:
@@ -44,6 +61,6 @@ class Budgets:
         if cost := self._spent_on.pop(uid, None):
             self._spent -= cost
 
-    def _covering(self, pod: Pod) -> list[DisruptionBudget]:
+    def covering(self, pod: Pod) -> list[DisruptionBudget]:
         budgets = may_select(self._budgets, pod)
         return [budget for budget in budgets if label_selector(budget.spec.selector).matches(pod.labels)]

@@ -49,6 +49,8 @@ class CycleRunner:
     now: float
     waiting: Mapping[str, WaitingPod] = field(default_factory=dict)
     dry_run: bool = False
+    ignores_maxima: bool = False
+    contested: bool = False  # other jobs wait, so a gang's surplus must take its turn pod by pod
     nominated: dict[str, int] = field(default_factory=dict)  # by uid: the slot that a pod takes, if it fits there
     assumed: dict[str, AssumedPod] = field(default_factory=dict)  # by uid
     post_filter_effects: list[Effect] = field(default_factory=list)
@@ -63,8 +65,9 @@ class CycleRunner:
 
     def begin(self, queued: QueuedPod) -> CycleState:
         result = None if self.dry_run else queued.extender_result
+        modes = self.dry_run, self.ignores_maxima
         return CycleState(
-            self.cluster, queued.pod, queued.settings, queued.decision, self.now, self.waiting, result, self.dry_run
+            self.cluster, queued.pod, queued.settings, queued.decision, self.now, self.waiting, result, *modes
         )
 
     def filter(self, queued: QueuedPod) -> tuple[CycleState, Mask | Diagnosis]:
@@ -104,7 +107,8 @@ class CycleRunner:
             _unreserve(queued, cycle, node)
             return unschedulable(reason)
         cycle.rejections = []  # thousands of pods can be assumed at once, and these are large
-        allocation = self.cluster.allocate(queued.pod, cycle.decision, slot, State.ASSUMED, cycle.marks)
+        protection = queued.settings.protection
+        allocation = self.cluster.allocate(queued.pod, cycle.decision, slot, State.ASSUMED, protection, cycle.marks)
         assumed = self.assumed[queued.pod.uid] = AssumedPod(queued, cycle, node, allocation)
         return assumed
 

@@ -18,8 +18,9 @@ class DryRun:
     A dry run may be opened inside another, and then sees what the outer one has done.
     """
 
-    def __init__(self, outer: CycleRunner) -> None:
+    def __init__(self, outer: CycleRunner, *, ignores_maxima: bool = False) -> None:
         self.runner = CycleRunner(outer.cluster, outer.rng, outer.now, outer.waiting, dry_run=True)
+        self.runner.ignores_maxima = ignores_maxima or outer.ignores_maxima
         self._cluster = outer.cluster
         self._transaction = outer.cluster.transaction()
 

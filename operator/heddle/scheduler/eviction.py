@@ -21,11 +21,15 @@ from typing import NamedTuple
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.gangs import GangKey, gang_key
 from heddle.cluster.state import Cluster
+from heddle.model import names
 from heddle.model.pod import Pod
-from heddle.scheduler.budgets import Budgets, Disruptions
+from heddle.scheduler.budgets import Budgets, Disruptions, Obstacle
 
 COOL_OFF = 10.0  # after a refusal, other victims get their turn
 FIRST_RETRY, LONGEST_RETRY = 1.0, 30.0
+_BINDING_SECONDS = 2.5
+_LONGEST_LAG = 60.0  # of a watch; by then one that is silent has been replaced
+BUDGET_OVERRIDDEN = "BudgetOverridden"  # the one reason for which a pod is deleted past the Eviction API
 
 
 class Eviction(NamedTuple):
@@ -43,6 +47,12 @@ class Withdrawal(NamedTuple):
     pods: tuple[Pod, ...]
 
 
+class Retracking(NamedTuple):
+    """This pod stays after all, so its Job must count it again."""
+
+    pod: Pod
+
+
 @dataclass(slots=True)
 class _Intent:
     reason: str
@@ -53,6 +63,7 @@ class _Intent:
     retries: int = 0
     denied: bool = False  # the API server has said no, and has not merely failed to answer
     withdrawn: bool = False
+    doubtful_until: float = 0.0  # an eviction that got no answer may have landed, and not have been seen yet
 
 
 class Evictions:
@@ -64,8 +75,8 @@ class Evictions:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._budgets = Budgets(cluster.stores.disruption_budgets)
-        self.outbox = deque[Eviction | Withdrawal]()
+        self.budgets = Budgets(cluster.stores.disruption_budgets)
+        self.outbox = deque[Eviction | Withdrawal | Retracking]()
         self._requested: set[str] = set()  # by uid, until the pod is seen to be terminating
         self._refusals: dict[str, tuple[float, str]] = {}  # by uid: until when, and why
         self._intents: dict[GangKey, _Intent] = {}
@@ -80,23 +91,32 @@ class Evictions:
 
     def group(self, allocation: Allocation) -> list[Allocation]:
         """The pod, and after it those that must go if it does."""
-        if allocation.decision.gang_size < 2 or allocation.state not in (State.ASSUMED, State.BOUND):
+        return [allocation] if self._cluster.gangs.surplus(allocation) else self.whole_gang(allocation)
+
+    def whole_gang(self, allocation: Allocation) -> list[Allocation]:
+        is_member = allocation.decision.gang and allocation.state in (State.ASSUMED, State.BOUND)
+        if not is_member or self._cluster.gangs.minimum(gang_key(allocation)) < 2:
             return [allocation]
         members = self._cluster.gangs.members(gang_key(allocation))
         return [allocation, *(each for each in members if each is not allocation and not each.non_evictable)]
 
     def cost(self, allocations: Iterable[Allocation]) -> Disruptions:
-        return self._budgets.cost(each.pod for each in allocations if each.state is State.BOUND)
+        return self.budgets.cost(each.pod for each in allocations if each.state is State.BOUND)
 
-    def obstacle(self, allocations: list[Allocation], now: float, planned: Disruptions) -> str | None:
-        """Why these pods cannot all be evicted now, on top of the `cost` of evictions that are not requested yet."""
+    def obstacle(self, allocations: list[Allocation], now: float, planned: Disruptions | None) -> Obstacle | None:
+        """Why these pods cannot all be evicted now, on top of the `cost` of evictions that are not requested yet.
+
+        Without `planned`, budgets are left out.
+        """
         for each in allocations:
             if each.state is State.ASSUMED:
-                return f"{each.pod} is still being bound"
+                return Obstacle(f"{each.pod} is still being bound", until=now + _BINDING_SECONDS)
             until, why = self._refusals.get(each.pod.uid, (0.0, ""))
             if until > now:
-                return f"an eviction was refused: {why}"
-        return self._budgets.objection([each.pod for each in allocations if each.state is State.BOUND], planned)
+                return Obstacle(f"an eviction was refused: {why}", until=until)
+        if planned is None:
+            return None
+        return self.budgets.objection([each.pod for each in allocations if each.state is State.BOUND], planned)
 
     def decide(self, group: list[Allocation], reason: str, message: str) -> Eviction:
         """The group must have no `obstacle`."""
@@ -108,7 +128,7 @@ class Evictions:
     def request(self, eviction: Eviction) -> None:
         for pod in eviction.pods:
             self._requested.add(pod.uid)
-            self._budgets.spend(pod)
+            self.budgets.spend(pod)
         if key := eviction.gang:
             earlier = self._intents.get(key)
             if earlier is None or earlier.withdrawn:
@@ -116,7 +136,9 @@ class Evictions:
                 self._intents[key] = _Intent(eviction.reason, eviction.message, len(eviction.pods), set())
             self._intents[key].retry_at = math.inf
             self._cluster.gangs.being_evicted.add(key)
-            for pod in eviction.pods:
+            # Should the eviction of a surplus member still be refused, it must not be left running alone.
+            surplus = [each.pod for each in self._cluster.gangs.terminating(key) if each.pod.uid in self._requested]
+            for pod in (*eviction.pods, *surplus):
                 self._add_to_intent(key, pod.uid)
         self.outbox.append(eviction)
 
@@ -127,16 +149,21 @@ class Evictions:
         for pod in staying:
             if pod.uid in self._requested:
                 self._requested.remove(pod.uid)
-                self._budgets.refund(pod.uid)
+                self.budgets.refund(pod.uid)
                 self._refusals[pod.uid] = (now + COOL_OFF, why)
                 self._cluster.set_state(self._cluster.allocations[pod.uid], State.BOUND)
-        if eviction.gang and (intent := self._intents.get(eviction.gang)):
+                self._retrack(self._cluster.allocations[pod.uid].pod)
+        key = eviction.gang or self._gang_of.get(staying[0].uid)
+        if key and (intent := self._intents.get(key)):
             intent.denied = denied
-            self._retry_later(eviction.gang, now, stuck=denied)
+            if not denied:
+                intent.doubtful_until = now + _LONGEST_LAG
+            self._retry_later(key, now, stuck=denied)
 
     def observe(self, allocation: Allocation) -> None:
         """A bound pod has come or changed."""
         pod = allocation.pod
+        self._retrack(pod)
         if pod.deleting:
             self.forget(pod.uid)
         elif pod.uid in self._gang_of:
@@ -153,7 +180,7 @@ class Evictions:
         """The pod is terminating, or gone."""
         self._refusals.pop(uid, None)
         self._requested.discard(uid)
-        self._budgets.refund(uid)
+        self.budgets.refund(uid)
         if uid in self._gang_of:
             self._remove_from_intent(uid)
 
@@ -166,14 +193,18 @@ class Evictions:
                 continue
             for each in members:
                 self._refusals.pop(each.pod.uid, None)
-            obstacle = self.obstacle(members, now, Disruptions())
-            if (obstacle or intent.denied) and len(members) >= intent.size:
+            obstacle = self.obstacle(members, now, None if intent.reason == BUDGET_OVERRIDDEN else Disruptions())
+            if (obstacle or intent.denied) and len(members) >= intent.size and now >= intent.doubtful_until:
                 self._withdraw(key)
             elif obstacle:
                 self._retry_later(key, now, stuck=True)
             else:
                 self.request(self.decide(members, intent.reason, intent.message)._replace(gang=key))
         return True
+
+    def _retrack(self, pod: Pod) -> None:
+        if names.UNTRACKED in pod.annotations and not self.is_going(pod):
+            self.outbox.append(Retracking(pod))
 
     def _retry_later(self, key: GangKey, now: float, *, stuck: bool) -> None:
         intent = self._intents[key]

@@ -8,14 +8,18 @@ the room that a victim frees is credited once, and a transaction undoes them.
                           | ^                                    |  |  |
          a hold that      | +---- its room is still coming ------+  |  +--> used: the pods are assumed
          outranks it      v                                         v
-                      displaced: its owner is tried again       lapsed or expired: its owner backs off
+                      displaced: its owner is tried again       lapsed: its owner backs off
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.state import Cluster
@@ -31,8 +35,8 @@ class HoldKind(IntEnum):
 class Rank(NamedTuple):
     """The one order among holds: the lower goes first.
 
-    A hold gives way only to a strictly lower rank, and a nomination keeps its rank for life. So however the rights to
-    displace run among queues and priorities, pods cannot take room from each other in a circle.
+    A hold is displaced only by a strictly lower rank, and a nomination keeps its rank for life. So however the rights
+    to displace run among queues and priorities, pods cannot take room from each other in a circle.
     """
 
     kind: HoldKind
@@ -45,17 +49,30 @@ class Rank(NamedTuple):
         priority = max(each.pod.spec.priority for each in pods)
         return cls(kind, not guaranteed, -priority, min(each.pod.created for each in pods))
 
+    @property
+    def in_queue(self) -> tuple[int, float]:
+        """What counts between two jobs of one queue."""
+        return self.negated_priority, self.created
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Hold:
     owner: QueuedPod  # the pod that it is for or, in a gang, the largest
     rank: Rank
-    expires: float
-    ready_by: float = 0.0  # the latest known end of the pods that a reservation waits for
+    expires: float = math.inf
+    for_successors: bool = False  # its parts stand for pods of the owner's gang that are yet to be created
 
     @property
     def kind(self) -> HoldKind:
         return self.rank.kind
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Reservation(Hold):
+    since: float  # when its job first reserved. Where two lie on the same room, the earlier gets it
+    awaited: tuple[str, ...]  # the uids of the pods that it waits for
+    ready_by: float  # the latest known end among them
+    exceeds_guarantee: bool  # its job would, even with nothing else in its queue
 
 
 class HeldRoom(Allocation, gc=False, eq=False, kw_only=True):
@@ -65,43 +82,62 @@ class HeldRoom(Allocation, gc=False, eq=False, kw_only=True):
 
 
 class Holds:
-    """A ledger. A pod has at most one part of one hold, and a partition at most one reservation."""
+    """A ledger. A pod has at most one part of one hold."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._parts: dict[Hold, dict[str, HeldRoom]] = {}  # then by uid
-        self._reservations: dict[str, Hold] = {}  # by partition
+        self._reservations: dict[str, dict[Reservation, None]] = defaultdict(dict)  # by partition
+        self._for_successors: dict[Hashable, Hold] = {}  # by group
         cluster.add_ledger(self)
 
     def __bool__(self) -> bool:
         return bool(self._parts)
 
-    def parts(self, hold: Hold) -> list[HeldRoom]:
-        return list(self._parts.get(hold, {}).values())
+    def parts(self, *holds: Hold) -> list[HeldRoom]:
+        return [part for hold in holds for part in self._parts.get(hold, {}).values()]
 
-    def reservation_in(self, partition: str) -> Hold | None:
-        return self._reservations.get(partition)
+    def nominated_parts(self) -> list[HeldRoom]:
+        return self.parts(*(hold for hold in self._parts if hold.kind is HoldKind.NOMINATION))
 
-    def reservations_on(self, slots: Iterable[int]) -> list[HeldRoom]:
-        if not self._reservations:
-            return []
-        residents = (each for slot in dict.fromkeys(slots) for each in self._cluster.residents[slot].values())
-        return [each for each in residents if isinstance(each, HeldRoom) and each.hold.kind is HoldKind.RESERVATION]
+    def reservations_in(self, *partitions: str) -> list[Reservation]:
+        return [each for partition in dict.fromkeys(partitions) for each in self._reservations.get(partition, ())]
+
+    @property
+    def next_expiry(self) -> float:
+        """Of the holds for successors. Any other is looked at again by its owner's attempts."""
+        return min([hold.expires for hold in self._for_successors.values()]) if self._for_successors else math.inf
+
+    def expire(self, now: float) -> list[HeldRoom]:
+        parts = self.parts(*(hold for hold in self._for_successors.values() if hold.expires <= now))
+        for part in parts:
+            self._cluster.remove(part)
+        return parts
 
     def take(self, hold: Hold, places: Iterable[AssumedPod]) -> None:
         """Keeps the room that a dry run has found."""
-        cluster = self._cluster
-        for each in places:
-            place = each.allocation
-            cluster.add(HeldRoom(place.pod, cluster.namespaces, place.decision, place.slot, State.HELD, hold=hold))
+        cluster, state = self._cluster, State.NOMINATED if hold.kind is HoldKind.NOMINATION else State.RESERVED
+        if hold.for_successors and (earlier := self._for_successors.get(hold.owner.group)):
+            for part in self.parts(earlier):
+                cluster.remove(part)
+        for place in (each.allocation for each in places):
+            pod = place.pod
+            if hold.for_successors:
+                pod = replace(pod, uid=f"{pod.uid}/successor", node="", claims=())
+            cluster.add(
+                HeldRoom(pod, cluster.namespaces, place.decision, place.slot, state, place.protection, hold=hold)
+            )
 
-    def release(self, pods: Iterable[QueuedPod]) -> dict[str, HeldRoom]:
-        """Removes these pods' parts, and returns them by uid."""
-        released = {}
-        for queued in pods if self._parts else ():
-            if isinstance(part := self._cluster.allocations.get(queued.pod.uid), HeldRoom):
-                self._cluster.remove(part)
-                released[queued.pod.uid] = part
+    def release(self, pods: list[QueuedPod]) -> dict[str, HeldRoom]:
+        """Removes the parts of these pods of one group, and those for its successors. Returns them by uid."""
+        if not self._parts:
+            return {}
+        found = [self._cluster.allocations.get(queued.pod.uid) for queued in pods]
+        if hold := self._for_successors.get(pods[0].group):
+            found += self.parts(hold)
+        released = {part.pod.uid: part for part in found if isinstance(part, HeldRoom)}
+        for part in released.values():
+            self._cluster.remove(part)
         return released
 
     @contextlib.contextmanager
@@ -118,14 +154,19 @@ class Holds:
     def charge(self, allocation: Allocation, sign: int) -> None:
         if not isinstance(allocation, HeldRoom):
             return
-        hold, partition = allocation.hold, allocation.hold.owner.settings.partition
+        hold = allocation.hold
+        partition, group = hold.owner.settings.partition, hold.owner.group
         if sign > 0:
             self._parts.setdefault(hold, {})[allocation.pod.uid] = allocation
-            if hold.kind is HoldKind.RESERVATION:
-                self._reservations[partition] = hold
+            if isinstance(hold, Reservation):
+                self._reservations[partition][hold] = None
+            elif hold.for_successors:
+                self._for_successors[group] = hold
             return
         del self._parts[hold][allocation.pod.uid]
         if not self._parts[hold]:
             del self._parts[hold]
-            if self._reservations.get(partition) is hold:
-                del self._reservations[partition]
+            if isinstance(hold, Reservation):
+                del self._reservations[partition][hold]
+            elif hold.for_successors:
+                del self._for_successors[group]

@@ -15,7 +15,6 @@ class Shortfall:
 
     pods: list[QueuedPod]
     regions: Callable[[], Iterable[Mask]]  # the most promising first
-    may_reserve: bool = False
 
 
 @dataclass(slots=True)
@@ -33,6 +32,8 @@ class PlacementResult:
 
     assumed: list[AssumedPod] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
-    together: bool = False  # the assumed pods are bound all or none
+    together: int = 0  # the assumed pods are bound all or none, and this many, the first, are a gang's minimum
+    untried: list[QueuedPod] = field(default_factory=list)  # surplus, which takes its turn again
     postponed: bool = False  # nothing was tried, so what the pods hold is to stay as it is
     overdue: bool = False  # they are the rest of a gang that has been partly bound for too long
+    stranded: list[QueuedPod] = field(default_factory=list)  # replacements that a running gang has long had no room for

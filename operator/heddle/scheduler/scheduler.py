@@ -17,6 +17,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from heddle.cluster.state import Cluster
+from heddle.cluster.usage import ShareRatio
 from heddle.framework import reasons
 from heddle.framework.diagnosis import Diagnosis, unschedulable
 from heddle.framework.permit import WaitingPod
@@ -27,13 +28,16 @@ from heddle.model.faults import Faults
 from heddle.model.pod import Pod
 from heddle.policy.settings import Resolver
 from heddle.scheduler.attempt import Attempt, Decided
+from heddle.scheduler.context import Context
 from heddle.scheduler.cycle import AssumedPod, CycleRunner
 from heddle.scheduler.dryrun import DryRun
 from heddle.scheduler.eviction import Evictions
 from heddle.scheduler.holds import Holds
+from heddle.scheduler.preemption.blockades import Blockades
 from heddle.scheduler.queue.entries import Entry, QueuedGroup
 from heddle.scheduler.queue.hints import QueueingHints
-from heddle.scheduler.queue.pods import QueuedPod
+from heddle.scheduler.queue.overtaking import Starts
+from heddle.scheduler.queue.pods import LONGEST_BACKOFF_AFTER_FAULTS, QueuedPod
 from heddle.scheduler.queue.scheduling_queue import SchedulingQueue
 from heddle.scheduler.result import Failure, PlacementResult
 
@@ -59,13 +63,15 @@ class Scheduler:
         self.holds = Holds(cluster)
         self.evictions = Evictions(cluster)
         self.hints = QueueingHints(cluster, self.queue, self.holds)
+        self._blockades, self._starts = Blockades(cluster, self.evictions.budgets), Starts(cluster)
+        self._context = Context(self.queue, self.holds, self.evictions, self._blockades, self._starts, self.queued_pod)
         self.assumed: dict[str, AssumedPod] = {}  # by uid
         self.waiting: dict[str, WaitingPod] = {}  # those of them that a Permit plugin has yet to allow
         self._effects: list[Effect] = []  # for the next step to hand out
 
     @property
     def due(self) -> float:
-        return 0.0 if self.hints or self._effects else self.queue.due
+        return 0.0 if self.hints or self._effects else min(self.queue.due, self.holds.next_expiry)
 
     def queued_pod(self, pod: Pod) -> QueuedPod:
         settings = self.resolver.resolve(pod)
@@ -81,7 +87,7 @@ class Scheduler:
         return DryRun(self._runner(now))
 
     def new_attempt(self, runner: CycleRunner, pods: list[QueuedPod]) -> Attempt:
-        return Attempt(runner, self.holds, self.evictions, pods)
+        return Attempt(runner, self._context, pods)
 
     def submit(self, pod: Pod) -> None:
         """A pod of one of the profiles waits, or has changed while it waits."""
@@ -99,7 +105,7 @@ class Scheduler:
 
     def forget(self, uid: str) -> None:
         """The pod is bound. Its allocation is the caller's to replace."""
-        self.queue.remove(uid)
+        self._dequeue(uid)
         self.assumed.pop(uid, None)
         self.waiting.pop(uid, None)
 
@@ -114,7 +120,7 @@ class Scheduler:
             for part in self.holds.release([queued]).values():
                 self.hints.freed(part)
             entry = self.queue.entry_of(uid)
-            self.queue.remove(uid)
+            self._dequeue(uid)
             if isinstance(entry, QueuedGroup) and entry.parked:  # it may have lost its quorum, or what blocked it
                 self.queue.activate(entry)
 
@@ -139,6 +145,9 @@ class Scheduler:
         if self._effects:
             effects, self._effects = self._effects, []
             return Work(effects=effects)
+        if self.holds.next_expiry <= now:
+            for part in self.holds.expire(now):
+                self.hints.freed(part)
         self.hints.apply()
         entry = self.queue.pop(now)
         if entry is None:
@@ -153,6 +162,8 @@ class Scheduler:
     def attempt(self, entry: Entry, now: float) -> Work:
         """A fault anywhere in it is rolled back, and fails just these pods."""
         pods, runner = entry.to_try, self._runner(now)
+        runner.contested = isinstance(entry, QueuedGroup) and self.queue.has_next()
+        ratio = self._ratio(pods[0]) if self.queue.has_rivals else None
         releases = [patch for each in pods if each.pod.claims for patch in self.cluster.devices.releases(each.pod)]
         try:
             with self.cluster.transaction() as transaction:
@@ -169,6 +180,8 @@ class Scheduler:
             return Work()
         self._commit(entry, decided, now)
         assumed_pods = decided.result.assumed
+        if ratio and assumed_pods:
+            self._starts.record(assumed_pods[0].queued, assumed_pods[0].allocation, ratio, now)
         to_bind = [assumed_pods] if decided.result.together and assumed_pods else [[each] for each in assumed_pods]
         return Work(to_bind, [*releases, *runner.post_filter_effects])
 
@@ -185,6 +198,14 @@ class Scheduler:
 
     def _runner(self, now: float) -> CycleRunner:
         return CycleRunner(self.cluster, self._rng, now, self.waiting)
+
+    def _ratio(self, queued: QueuedPod) -> ShareRatio:
+        return self.cluster.usage.share_ratio(queued.decision.queue, queued.settings.partition)
+
+    def _dequeue(self, uid: str) -> None:
+        self.queue.remove(uid)
+        if self._blockades and self._blockades.drop(uid):
+            self.queue.notice(Change.BUDGET)
 
     def _is_complete(self, group: QueuedGroup) -> bool:
         """Whether there is no need to wait for its controller to create more pods."""
@@ -209,18 +230,25 @@ class Scheduler:
         result.assumed = [each for each in result.assumed if each not in rejected]
         for assumed, diagnosis in rejected.items():
             self.waiting.pop(assumed.queued.pod.uid, None)
-            assumed.queued.backoff.lapse(runner.now)
+            assumed.queued.backoff.lapse(runner.now, LONGEST_BACKOFF_AFTER_FAULTS)
             result.failures.append(Failure([assumed.queued], diagnosis))
 
     def _commit(self, entry: Entry, decided: Decided, now: float) -> None:
         for assumed in decided.result.assumed:
             self.assumed[assumed.queued.pod.uid] = assumed
-            self.queue.remove(assumed.queued.pod.uid)
+            self._dequeue(assumed.queued.pod.uid)
             self.queue.notice(Change.POD_CAME)
         for eviction in decided.evictions:
             self.evictions.request(eviction)
         if decided.result.failures:
+            pods = [each.pod.uid for failure in decided.result.failures for each in failure.pods]
+            if (self._blockades or decided.blockade) and self._blockades.put(pods, decided.blockade, now):
+                self.queue.notice(Change.BUDGET)
             self._requeue(entry, decided.result.failures, now)
+        elif decided.result.untried:
+            self.queue.activate(entry)
+        for rival in decided.rivals:
+            self.queue.activate_pod(rival.pod.uid)
         for part in decided.displaced:
             part.hold.owner.backoff.reserve_after = 0
             self.queue.activate_pod(part.pod.uid)
@@ -247,7 +275,7 @@ class Scheduler:
         config, backoff = self.cluster.config, failed.backoff
         delay = min(config.pod_initial_backoff_seconds * 2 ** min(backoff.faults, 16), config.pod_max_backoff_seconds)
         backoff.faults += 1
-        backoff.lapse(now)
+        backoff.lapse(now, LONGEST_BACKOFF_AFTER_FAULTS)
         self._effects += self.cluster.devices.releases(failed.pod)
         self.withdraw(failed.pod.uid)
         try:

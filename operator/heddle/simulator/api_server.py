@@ -10,6 +10,7 @@ import msgspec
 from heddle.match.selectors import label_selector
 from heddle.model.effects import Delete, Get, Patch, Post
 from heddle.model.errors import ApiError
+from heddle.model.pod import Health, decode_pod
 from heddle.model.resources import DISRUPTION_BUDGETS, PODS, Resource, parse_path, resource_of
 from heddle.model.wire import Json, decoder, timestamp
 from heddle.model.workloads import DisruptionBudget
@@ -147,6 +148,8 @@ class ApiServer:
             self._store(key, json_patched(self._existing(key, {}), body))
         elif isinstance(effect, Patch):
             self.patch(key, body, strategic=effect.kind == "strategic-merge")
+        elif effect.path.endswith("?dryRun=All"):
+            self._existing(key, {})
         elif (resource, subresource) == (PODS, "binding"):
             self.bind(key, body["target"]["name"], body["metadata"])
         elif (resource, subresource) == (PODS, "eviction"):
@@ -159,16 +162,17 @@ class ApiServer:
         pod = self._existing(key, preconditions)
         if "deletionTimestamp" in pod["metadata"]:
             return
-        labels = pod["metadata"].get("labels", {})
+        record = decode_pod(msgspec.json.encode(pod))
         budgets = {name: _decode_budget(raw) for name, raw in self._indexed(DISRUPTION_BUDGETS).items()}
         covering = [
             name
             for name, budget in budgets.items()
-            if name.namespace == key.namespace and label_selector(budget.spec.selector).matches(labels)
+            if name.namespace == key.namespace and label_selector(budget.spec.selector).matches(record.labels)
+            if record.health is not Health.PENDING
         ]
         if len(covering) > 1:
             raise ApiError(500, "This pod has more than one PodDisruptionBudget.")
-        for name in covering:
+        for name in (each for each in covering if budgets[each].counts(record)):
             if budgets[name].allowed < 1:
                 raise ApiError(429, "Cannot evict pod as it would violate the pod's disruption budget.")
             self.patch(name, {"status": {"disruptionsAllowed": budgets[name].allowed - 1}})

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+from heddle.model import names
 from heddle.model.resources import JOBS, PODS
-from heddle.model.wire import Json
+from heddle.model.wire import Json, timestamp
 from heddle.simulator.api_server import ApiServer, Key, WatchEvent, has_ended
 from heddle.simulator.clock import Clock
 
@@ -23,6 +24,7 @@ def pod_of(owner: Json, kind: str, name: str) -> Json:
     if kind == "Job":
         labels = {"job-name": above["name"], "batch.kubernetes.io/job-name": above["name"]}
         metadata["labels"] = metadata.get("labels", {}) | labels
+        metadata["finalizers"] = [names.JOB_TRACKING]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
 
 
@@ -43,7 +45,7 @@ class _Tally:
 
 
 class JobController:
-    """A pod that fails or starts to terminate counts against `backoffLimit`, and is replaced at once."""
+    """A pod that fails or starts to terminate is replaced at once. It counts only if it has the finalizer."""
 
     def __init__(self, api: ApiServer, clock: Clock) -> None:
         self._api, self._clock = api, clock
@@ -59,10 +61,10 @@ class JobController:
             return
         tally = self._tallies[job]
         del tally.active[event.key]
-        if event.body.get("status", {}).get("phase") == "Succeeded":
-            tally.succeeded += 1
-        else:
-            tally.failed += 1
+        if names.JOB_TRACKING in event.body["metadata"].get("finalizers", ()):
+            has_succeeded = event.body.get("status", {}).get("phase") == "Succeeded"
+            tally.succeeded += has_succeeded
+            tally.failed += not has_succeeded
         self._sync_soon(job)
 
     def _sync_soon(self, key: Key) -> None:
@@ -89,6 +91,8 @@ class JobController:
         status: Json = {"active": len(tally.active), "succeeded": tally.succeeded, "failed": tally.failed}
         if has_failed or not (tally.active or spec.get("suspend")):
             status["conditions"] = [{"type": "Failed" if has_failed else "Complete", "status": "True"}]
+            if not has_failed:
+                status["completionTime"] = job.get("status", {}).get("completionTime") or timestamp(self._clock.now)
         if status != job.get("status"):
             self._api.apply(job | {"status": status}, JOBS)
 

@@ -1,10 +1,10 @@
-"""Answers an admission request for a new pod."""
+"""Answers an admission request for a pod that is created or resized."""
 
 from collections.abc import Mapping
 
 import msgspec
 
-from heddle.engine.admission import routing, tenancy
+from heddle.engine.admission import resizing, routing, tenancy
 from heddle.engine.device_counts import with_device_requests
 from heddle.engine.engine import Engine
 from heddle.match.facts import PodFacts
@@ -24,6 +24,8 @@ class AdmissionRequest(msgspec.Struct, rename="camel"):
     namespace: str
     object: msgspec.Raw
     user_info: _User
+    sub_resource: str = ""
+    old_object: msgspec.Raw = msgspec.Raw(b"null")
 
 
 def review(engine: Engine, request: AdmissionRequest, partition_of: Mapping[str, str] | None) -> Json:
@@ -42,6 +44,10 @@ def review(engine: Engine, request: AdmissionRequest, partition_of: Mapping[str,
 def _answer(engine: Engine, request: AdmissionRequest, partition_of: Mapping[str, str]) -> Json:
     user = request.user_info
     pod = msgspec.structs.replace(decode_pod(request.object), namespace=request.namespace)
+    if request.sub_resource == "resize":
+        before, partition = decode_pod(request.old_object), partition_of.get(pod.node)
+        why = resizing.objection(engine, before, pod, partition) if partition else None
+        return _denial(why) if why else {}
     pod = with_device_requests(engine.cluster, pod)
     if pod.node:
         facts = PodFacts(pod, engine.cluster.namespaces, UNDECIDED)

@@ -1,8 +1,10 @@
 """Takes assumed pods through Permit's wait, PreBind, Bind and PostBind, while the scheduler goes on deciding."""
 
+import contextlib
 from collections.abc import Iterable
 
 import structlog
+from msgspec.structs import replace
 
 from heddle.engine.device_counts import with_device_requests
 from heddle.engine.routines.runner import All, Routine, Runner, Sleep
@@ -12,11 +14,12 @@ from heddle.framework.profile import stage_of
 from heddle.framework.reasons import Reason
 from heddle.model import names
 from heddle.model.decision import encode_decision
-from heddle.model.effects import Binding, Bound, Effect, Get, Lane, NotSentError, Patch, Request, Until
+from heddle.model.effects import Binding, Bound, Effect, Get, Lane, NotSentError, Patch, Post, Request, Until
 from heddle.model.errors import ApiError
 from heddle.model.faults import Faults
 from heddle.model.pod import decode_pod
 from heddle.model.resources import PODS
+from heddle.plugins.binder import binding_of
 from heddle.scheduler.cycle import AssumedPod
 from heddle.scheduler.scheduler import Scheduler
 
@@ -24,6 +27,8 @@ log = structlog.get_logger()
 
 _POLL = 0.1
 _BIND_TRIES = 3
+_REFUSALS = (400, 403, 422)  # as admission gives them
+_LONGEST_PAUSE = 60.0
 
 
 class _AbandonedError(NotSentError):
@@ -76,11 +81,32 @@ class Binder:
         except NotSentError:
             return  # the watch settles it
         except Exception as error:
+            is_refusal = (
+                isinstance(error, ApiError) and error.status in _REFUSALS and self._scheduler.is_current(assumed)
+            )
+            if is_refusal and not assumed.queued.backoff.refusal:
+                assumed.queued.backoff.refusal = str(error)
+                self._runner.start(self._await_permission(assumed))
             self._give_up([assumed], self._reason(assumed, error))
             return
         self._runner.outbox.append(Bound(assumed.queued.pod, assumed.node, assumed.cycle.now))
         if assumed.queued.profile.post_bind:
             yield from self.carry_out(assumed.queued.profile.run_post_bind(assumed.cycle, assumed.node))
+
+    def _await_permission(self, assumed: AssumedPod) -> Routine[None]:
+        """Evicting for a pod that cannot be bound is in vain, so dry runs ask until the API server agrees."""
+        scheduler, pod, pause = self._scheduler, assumed.queued.pod, 1.0
+        binding = binding_of(replace(pod, version=""), assumed.node, assumed.cycle.decision)
+        dry_run = Post(f"{binding.path}?dryRun=All", binding.body)
+        while True:
+            yield Sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+            if pod.uid not in scheduler.queue.pods and pod.uid not in scheduler.assumed:
+                return
+            with contextlib.suppress(ApiError):
+                yield Request(dry_run, Lane.CONDITIONS)
+                assumed.queued.backoff.refusal = ""
+                scheduler.queue.activate_pod(pod.uid)
+                return
 
     def _reason(self, assumed: AssumedPod, error: Exception) -> Reason:
         pod, cause = assumed.queued.pod, str(error)

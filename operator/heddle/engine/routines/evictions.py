@@ -1,18 +1,19 @@
-"""Removes pods from nodes: by a plain delete under NoExecute, and otherwise through the Eviction API."""
+"""Removes pods from nodes: through the Eviction API, but for NoExecute and an overridden budget."""
 
 import math
 
 import structlog
 
+from heddle.engine.routines import job_tracking
 from heddle.engine.routines.runner import All, Routine, Runner, Sleep
 from heddle.model import names
-from heddle.model.effects import Delete, Evict, Evicted, Lane, Patch, Request
+from heddle.model.effects import Delete, Evict, Evicted, Lane, NotSentError, Patch, Request
 from heddle.model.errors import ApiError
 from heddle.model.pod import Pod
 from heddle.model.resources import PODS
 from heddle.model.wire import timestamp
 from heddle.nodes.deadlines import Deadlines, TaintEviction
-from heddle.scheduler.eviction import Eviction, Withdrawal
+from heddle.scheduler.eviction import BUDGET_OVERRIDDEN, Eviction, Retracking, Withdrawal
 from heddle.scheduler.scheduler import Scheduler
 
 log = structlog.get_logger()
@@ -47,6 +48,8 @@ class Evictor:
             if isinstance(work, Withdrawal):
                 for pod in work.pods:
                     self._runner.start(self._erase_record(pod))
+            elif isinstance(work, Retracking):
+                self._runner.start(self._retrack(work.pod))
             else:
                 self._runner.start(self._evict(work))
         return True
@@ -77,18 +80,28 @@ class Evictor:
         while (yield from _send(erasure, fine=_POD_IS_GONE)) and not self._evictions.is_going(pod):
             yield Sleep(RETRY_AFTER)
 
+    def _retrack(self, pod: Pod) -> Routine[None]:
+        while not self._evictions.is_going(pod):
+            try:
+                return (yield from job_tracking.retrack(pod, lambda: not self._evictions.is_going(pod)))
+            except (ApiError, NotSentError):
+                yield Sleep(RETRY_AFTER)
+        return None
+
     def _evict_pod(self, pod: Pod, eviction: Eviction, evicted: set[str]) -> Routine[Exception | None]:
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        error = yield from _send(Evict(PODS.path(pod.name, pod.namespace, "eviction"), body), fine=(404,))
-        if error is None:
-            evicted.add(pod.uid)
-            self._runner.outbox.append(Evicted(pod, eviction.reason, eviction.message))
-        return error
+        try:
+            yield from job_tracking.untrack(pod)
+        except ApiError as error:
+            if error.undecided or error.status in (409, 429):
+                return error
+            # An admission policy may forbid the patch for good, and must not make the pod immune.
+            log.warning("cannot keep an eviction from counting against its Job", pod=str(pod), error=str(error))
+        for effect in _removal(pod, eviction, self._runner.now):
+            if failure := (yield from _send(effect, fine=(404,))):
+                return failure
+        evicted.add(pod.uid)
+        self._runner.outbox.append(Evicted(pod, eviction.reason, eviction.message))
+        return None
 
     def _refused(self, eviction: Eviction, staying: list[Pod], errors: list[Exception]) -> None:
         log.info("eviction refused", pod=str(staying[0]), error=str(errors[0]))
@@ -100,7 +113,17 @@ class Evictor:
                 self._scheduler.hints.activate_holders(allocations[pod.uid].slot)
 
 
-def _send(effect: Patch | Evict, fine: tuple[int, ...]) -> Routine[Exception | None]:
+def _removal(pod: Pod, eviction: Eviction, now: float) -> list[Patch | Evict | Delete]:
+    options = {"preconditions": {"uid": pod.uid}}
+    if eviction.reason == BUDGET_OVERRIDDEN:
+        condition = _set_condition(pod, "DisruptionTarget", "True", "PreemptionByScheduler", eviction.message, now)
+        return [condition, Delete(PODS.path(pod.name, pod.namespace), options)]
+    metadata = {"name": pod.name, "namespace": pod.namespace}
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
+    return [Evict(PODS.path(pod.name, pod.namespace, "eviction"), body)]
+
+
+def _send(effect: Patch | Evict | Delete, fine: tuple[int, ...]) -> Routine[Exception | None]:
     """Returns what went wrong, unless that is one of the `fine` statuses."""
     try:
         yield Request(effect, Lane.EVICTIONS)

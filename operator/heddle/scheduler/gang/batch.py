@@ -1,5 +1,6 @@
 """Places several pods together, and as many of them as it can: a batch, or the pods that join a running gang."""
 
+import math
 from collections.abc import Hashable
 
 from heddle.cluster.arrays import Mask
@@ -11,8 +12,10 @@ from heddle.scheduler.queue.pods import QueuedPod
 from heddle.scheduler.result import Failure, PlacementResult, Shortfall
 
 
-def place_batch(runner: CycleRunner, pods: list[QueuedPod], regions: list[Mask]) -> PlacementResult:
-    """Fills each region in turn. Each pod that is left over fails by itself."""
+def place_batch(
+    runner: CycleRunner, pods: list[QueuedPod], regions: list[Mask], most: float = math.inf
+) -> PlacementResult:
+    """Fills each region in turn, with `most` pods at most. Each pod that finds no room fails by itself."""
 
     def left() -> list[QueuedPod]:
         return [each for each in pods if each.pod.uid not in runner.assumed]
@@ -20,7 +23,10 @@ def place_batch(runner: CycleRunner, pods: list[QueuedPod], regions: list[Mask])
     result = PlacementResult()
     for region in regions:
         if waiting := left():
-            result.assumed += Search(runner, waiting).run(region)
+            result.assumed += Search(runner, waiting).run(region, most - len(result.assumed))
+        if len(result.assumed) >= most:
+            result.untried = left()
+            return result
     diagnoses: dict[Hashable, Diagnosis | None] = {}
     for queued in left():
         if queued.needs not in diagnoses:

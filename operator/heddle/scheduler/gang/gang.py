@@ -5,8 +5,8 @@ Nothing about a gang is stored. Its phase follows from its pods, so a restart fi
                  enough pods exist            all are assumed            all are bound
     GATHERING ---------------------> READY ------------------> BINDING ----------------> RUNNING
       |    ^                           ^                        |   ^                       |
-      |    | its driver runs           | a binding failed,      |   | the rest              | preemption, reclaim,
-      v    |                           +-- and none was bound --+   | is assumed            | drain or a policy
+      |    | its driver runs           | a binding failed,      |   | the rest              | preemption, drain,
+      v    |                           +-- and none was bound --+   | is assumed            | a policy, a lost node
     DRIVER_FIRST                                                v   |                       v
                                                              PARTLY_BOUND ------------> EVICTING --> GATHERING
                                                                     gangs.completeSeconds
@@ -42,12 +42,18 @@ class Gang:
         self.key = (waiting[0].pod.namespace, self.spec.name)
         self.waiting = waiting
         self.members = cluster.gangs.members(self.key)
+        self.started_with = cluster.gangs.started_with(self.key)
         self.workers = [each for each in self.members if not each.pod.creates_workers]
         self.quorum = Quorum(size=0, within=None, resources={})
         self.needed: list[QueuedPod] = []  # the waiting pods that would make up its minimum
         self.reason: Reason | None = None  # why its pods, but for a driver, are not tried in this phase
         self.phase = self._passing_phase(cluster) if not dry_run else None
         self.phase = self.phase or self._lasting_phase(cluster)
+
+    @property
+    def minimum(self) -> int:
+        """Once it runs, a larger size in a label or PodGroup does not put its further pods before other jobs."""
+        return min(self.quorum.size, self.started_with) if self.phase is Phase.RUNNING else self.quorum.size
 
     @property
     def bound_since(self) -> float:
@@ -57,7 +63,8 @@ class Gang:
         if self.key in cluster.gangs.being_evicted:
             self.reason = reasons.GANG_EVICTING.of(self.spec.name)
             return Phase.EVICTING
-        if any(each.state is State.ASSUMED for each in self.members):
+        bound = sum(each.state is State.BOUND for each in self.members)
+        if bound < min(len(self.members), max(self.started_with, 1)):
             self.reason = reasons.GANG_BINDING.of(self.spec.name)
             return Phase.BINDING
         return None

@@ -1,11 +1,12 @@
 """Places a gang's waiting pods, in the way that its phase calls for."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
 
-from heddle.cluster.arrays import Mask
+from heddle.cluster.arrays import Mask, Scores
 from heddle.framework import reasons
 from heddle.framework.diagnosis import Diagnosis, unschedulable
 from heddle.framework.reasons import Change, Reason
@@ -21,6 +22,7 @@ from heddle.scheduler.result import Failure, PlacementResult, Shortfall
 
 TRIAL_PLACEMENTS = 2000  # in domains that turn out too small, before only the roomiest is tried
 DOMAINS_TO_PREEMPT_IN = 3
+_TURNS = 8  # a surplus of more pods than its square goes in parts, since each attempt looks at all of them
 RETRY_EVERY = 15.0  # a gang that lacks room, whatever changes
 
 
@@ -40,7 +42,7 @@ def place_gang(runner: CycleRunner, pods: list[QueuedPod]) -> PlacementResult:
 class _GangPlacer:
     def __init__(self, runner: CycleRunner, gang: Gang) -> None:
         self._runner, self._cluster, self._gang = runner, runner.cluster, gang
-        self._within = gang.quorum.within
+        self._within, self._complete_seconds = gang.quorum.within, runner.cluster.config.gangs.complete_seconds
         scope = self._within or gang.spec.prefer_within
         self._domains = self._cluster.nodes.label(self._cluster.config.scopes.key(scope)) if scope else None
         self._home = self._domains_of([each.slot for each in gang.workers])  # where its workers already are
@@ -52,10 +54,10 @@ class _GangPlacer:
             result.postponed = gang.phase in (Phase.BINDING, Phase.EVICTING)
             return result
         spare = max(len(gang.waiting) + len(gang.members) - gang.quorum.size, 0)
+        size = gang.quorum.size
+        start = gang.minimum if gang.minimum < size else 0
         for queued in gang.waiting:
-            queued.decision = replace(queued.settings.decision, gang_size=gang.quorum.size, gang_spare=spare)
-        if reason := self._lacks_min_resources():
-            return self._all_wait(reason)
+            queued.decision = replace(queued.settings.decision, gang_size=size, gang_start=start, gang_spare=spare)
         match gang.phase:
             case Phase.DRIVER_FIRST:
                 return self._start_driver()
@@ -64,16 +66,10 @@ class _GangPlacer:
             case Phase.PARTLY_BOUND:
                 return self._complete()
             case _:
-                return self._join(gang.waiting)
+                return self._grow()
 
     def _all_wait(self, reason: Reason) -> PlacementResult:
         return PlacementResult(failures=[Failure(self._gang.waiting, unschedulable(reason))])
-
-    def _lacks_min_resources(self) -> Reason | None:
-        gang = self._gang
-        if gang.members or not gang.quorum.resources:
-            return None
-        return limits.short_of(self._runner.begin(gang.waiting[0]), gang.quorum.resources)
 
     def _start_driver(self) -> PlacementResult:
         gang = self._gang
@@ -83,15 +79,29 @@ class _GangPlacer:
             result.failures.append(Failure(others, unschedulable(gang.reason)))
         return result
 
-    def _join(self, pods: list[QueuedPod]) -> PlacementResult:
+    def _grow(self) -> PlacementResult:
+        """Replacements for the minimum go at once. Surplus takes turns with other jobs."""
+        gang, now = self._gang, self._runner.now
+        missing = max(gang.minimum - len(gang.members), 0)
+        turn = missing or (len(gang.waiting) // _TURNS if len(gang.waiting) > _TURNS**2 else 1)
+        result = self._join(gang.waiting, turn if self._runner.contested else math.inf)
+        if missing and not result.assumed:
+            replacements = gang.waiting[:missing]
+            time_left = max(each.pod.created for each in replacements) + self._complete_seconds - now
+            result.stranded = replacements if time_left <= 0 else []
+            for failure in result.failures:
+                failure.diagnosis = failure.diagnosis.noting("", time_left if time_left > 0 else RETRY_EVERY)
+        return result
+
+    def _join(self, pods: list[QueuedPod], most: float = math.inf) -> PlacementResult:
         regions = [] if self._home is None else [self._home]
         if not (regions and self._within):
             regions.append(self._cluster.nodes.present)
-        return place_batch(self._runner, pods, regions)
+        return place_batch(self._runner, pods, regions, most)
 
     def _complete(self) -> PlacementResult:
         gang = self._gang
-        time_left = gang.bound_since + self._cluster.config.gangs.complete_seconds - self._runner.now
+        time_left = gang.bound_since + self._complete_seconds - self._runner.now
         if time_left <= 0 and any(each.backoff.faults for each in gang.needed):
             result = self._all_wait(reasons.GANG_BINDING.of(gang.spec.name))  # they have room, but cannot be bound
         else:
@@ -112,12 +122,24 @@ class _GangPlacer:
                 wakes=found.wakes | {Change.GROUP}, retry_after=min(found.retry_after, retry_after)
             )
             largest_first = sorted(needed, key=lambda each: (-each.pod.requests.gpus, -each.pod.requests.get("cpu")))
-            shortfall = Shortfall(largest_first, lambda: self._regions_to_preempt_in(search), may_reserve=True)
+            shortfall = Shortfall(largest_first, lambda: self._regions_to_preempt_in(search))
             return PlacementResult(failures=[Failure(gang.waiting, diagnosis, shortfall)])
-        result = PlacementResult(found, together=True)
+        result = self._with_surplus(found)
         if surplus := [each for each in gang.waiting if each.pod.uid not in self._runner.assumed]:
             result.failures.append(Failure(surplus, unschedulable(reasons.GANG_BINDING.of(gang.spec.name))))
         return result
+
+    def _with_surplus(self, found: list[AssumedPod]) -> PlacementResult:
+        """Pods are given up only from the end, since each was placed in the light of those before it."""
+        mine, needed = set(found), set(self._gang.needed)
+        in_order = [each for each in self._runner.assumed.values() if each in mine]
+        positions = [position for position, each in enumerate(in_order, 1) if each.queued in needed]
+        is_uniform = len({each.shape for each in self._gang.waiting}) == 1
+        minimum = len(needed) if is_uniform or len(positions) < len(needed) else positions[-1]
+        if self._runner.contested:
+            self._runner.retract(in_order[minimum:])
+            del in_order[minimum:]
+        return PlacementResult(in_order, together=minimum)
 
     def _on_nominated_nodes(self, search: Search) -> list[AssumedPod] | None:
         """A search is not sure to find again what a dry run has found, so that goes first."""
@@ -168,6 +190,9 @@ class _GangPlacer:
         elif self._domains:
             domains = Domains(self._domains, search.rooms)
             fitting, most = domains.tightest(minimum), max(TRIAL_PLACEMENTS // minimum, 1)
+            if len(fitting) > 1:
+                liking = self._liking(search)
+                fitting.sort(key=lambda code: -liking[code])
             yield from map(domains.mask, fitting[:most])
             if others := fitting[most:]:
                 yield domains.mask(max(others, key=lambda code: domains.slack[code]))
@@ -175,6 +200,19 @@ class _GangPlacer:
                 yield from domains.fewest(minimum)
         if not self._within:
             yield self._cluster.nodes.present
+
+    def _liking(self, search: Search) -> Scores:
+        """By domain: how well its room meets the pods' own preferences."""
+        assert self._domains is not None
+        liking = np.zeros(len(self._domains.code_of))
+        for pod_set in search.sets:
+            queued, slots = pod_set.pods[0], pod_set.room.nonzero()[0]
+            if len(slots):
+                scores = np.zeros(len(pod_set.room))
+                scores[slots] = queued.profile.run_preferences(self._runner.filter(queued)[0], slots)
+                mean = self._domains.totals(scores * pod_set.room) / self._domains.totals(pod_set.room).clip(min=1)
+                liking += len(pod_set.pods) * mean.round(6)
+        return liking
 
     def _roomiest(self, search: Search) -> Mask:
         if not (self._domains and self._within):

@@ -4,6 +4,7 @@ Pods of one shape form a pod set, and the set with the fewest nodes to choose fr
 the scores. If it gets stuck, later tries put the stuck set first, and leave alone the nodes that other sets need.
 """
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -83,9 +84,9 @@ class Search:
         """No more pods than this can be placed there."""
         return sum(min(len(each.pods), int(each.room[region].sum())) for each in self.sets)
 
-    def run(self, region: Mask) -> list[AssumedPod]:
+    def run(self, region: Mask, most: float = math.inf) -> list[AssumedPod]:
         """Places as many pods as it can within the region."""
-        goal = self.ceiling(region)
+        goal = int(min(self.ceiling(region), most))
         best: list[tuple[PodSet, int]] = []
         for number in range(TRIES):
             self.sets.sort(key=lambda each: each.order)

@@ -1,24 +1,31 @@
 """Evicts victims for pods that do not fit, and holds the room until it comes."""
 
+import math
 from collections.abc import Hashable, Mapping
 
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.gangs import gang_key
 from heddle.framework.diagnosis import Diagnosis, FailureScope
-from heddle.framework.reasons import PREEMPTING, Change
-from heddle.scheduler.budgets import Disruptions
+from heddle.framework.reasons import PREEMPTING, QUEUE_IS_FULL, Change
+from heddle.scheduler.budgets import Disruptions, Obstacle
+from heddle.scheduler.context import Context
 from heddle.scheduler.cycle import CycleRunner
 from heddle.scheduler.dryrun import would_fit
-from heddle.scheduler.eviction import Eviction, Evictions
-from heddle.scheduler.holds import HeldRoom, Hold, HoldKind, Holds, Rank
+from heddle.scheduler.eviction import BUDGET_OVERRIDDEN, Eviction
+from heddle.scheduler.gang.limits import over_maximum
+from heddle.scheduler.holds import HeldRoom, Hold, HoldKind
+from heddle.scheduler.preemption.blockades import Blockade, Blocker
 from heddle.scheduler.preemption.nomination import Nomination, Nominator
-from heddle.scheduler.preemption.policy import EvictionPolicy, Tier, Victim, is_overdue
-from heddle.scheduler.preemption.rights import Rights
+from heddle.scheduler.preemption.policy import RECLAIMED, Cost, Tier, Victim, is_overdue, pods_of
+from heddle.scheduler.preemption.precedence import Precedence
+from heddle.scheduler.preemption.rights import Rights, rights_by_shape
+from heddle.scheduler.preemption.search import EvictionSearch, eviction_policies, nomination_rank
 from heddle.scheduler.preemption.victims import Candidate
-from heddle.scheduler.queue.pods import QueuedPod, demands
+from heddle.scheduler.queue.pods import QueuedPod
 from heddle.scheduler.result import Shortfall
 
 CONFIRM_EVERY = 5.0
+_OBSTACLES_EVERY = 30.0  # besides whenever a budget changes
 
 _CAUSES = {
     Tier.BORROWER: ("Reclaimed", 'it borrows room in partition "{partition}", which {preemptor} needs'),
@@ -37,10 +44,12 @@ class Preemptor:
     that is renewed waits for a timer; and one that lapses keeps its pods from preempting for ever longer.
     """
 
-    def __init__(self, runner: CycleRunner, holds: Holds, evictions: Evictions) -> None:
-        self._runner, self._cluster, self._holds, self._evictions = runner, runner.cluster, holds, evictions
+    def __init__(self, runner: CycleRunner, context: Context, precedence: Precedence) -> None:
+        self._runner, self._cluster, self._context, self._precedence = runner, runner.cluster, context, precedence
+        self._holds, self._evictions = context.holds, context.evictions
         self.evictions: list[Eviction] = []
         self.displaced: list[HeldRoom] = []
+        self.blockade: Blockade = {}
         self._planned = Disruptions()
 
     def renew(self, pods: list[QueuedPod], diagnosis: Diagnosis, released: Mapping[str, HeldRoom]) -> Diagnosis | None:
@@ -50,56 +59,108 @@ class Preemptor:
         if nomination := self._still_coming(pods, earlier):
             # Devices come free only some time after their pod has gone, so the hold outlives its victims for a while.
             expires = earlier.expires if earlier and not nomination.victims else self._expiry()
-            rank = earlier.rank if earlier else _rank(pods, self._rights(pods))
+            rank = earlier.rank if earlier else nomination_rank(pods, self._rights(pods))
             self._hold(Hold(pods[0], rank, expires), nomination)
-            return _preempting(diagnosis, CONFIRM_EVERY)
+            return preempting(diagnosis, CONFIRM_EVERY)
         if earlier:  # another scheduler took the room, or a victim will not go
             for queued in pods:
                 queued.backoff.lapse(self._runner.now)
         return None
 
-    def preempt(self, shortfall: Shortfall, diagnosis: Diagnosis) -> Diagnosis:
+    def preempt(self, shortfall: Shortfall, rights: dict[Hashable, Rights], diagnosis: Diagnosis) -> Diagnosis:
         """Returns why the pods wait now."""
         pods = shortfall.pods
         backoff = max(each.backoff.preempt_after for each in pods) - self._runner.now
         if backoff > 0:
             return diagnosis.noting("The room that was freed for it did not come.", backoff)
-        rights = self._rights(pods)
         if not self._may_find_victims(rights):
             return diagnosis
-        policies = self._policies(pods, rights)
-        nominator = Nominator(self._runner, pods, policies, self._planned)
-        for region in shortfall.regions():
-            if nomination := nominator.nominate(region):
-                awaits_pods = self._take_room(nomination, pods[0])
-                self._hold(Hold(pods[0], _rank(pods, rights), self._expiry()), nomination)
-                return _preempting(diagnosis, CONFIRM_EVERY if awaits_pods else 0)
-        return _without_victims(diagnosis, pods[0], rights, policies)
+        search = EvictionSearch(self._runner, self._context, shortfall, rights, self._planned)
+        if nomination := search.run():
+            return self._carry_out(nomination, pods, rights, diagnosis)
+        diagnosis = _without_victims(diagnosis, pods[0], rights)
+        return self._obstructed(search, pods, rights, diagnosis) if search.met else diagnosis
 
     def candidates(self, queued: QueuedPod) -> list[Candidate]:
         """For the extenders to choose from."""
         rights = self._rights([queued])
         if not self._may_find_victims(rights):
             return []
-        nominator = Nominator(self._runner, [queued], self._policies([queued], rights), self._planned)
-        return nominator.candidates(self._cluster.nodes.present) or []
+        policies = eviction_policies(self._runner, self._context, [queued], rights)
+        return Nominator(self._runner, [queued], policies, self._planned).candidates(self._cluster.nodes.present) or []
 
     def _rights(self, pods: list[QueuedPod]) -> dict[Hashable, Rights]:
-        """By shape."""
-        totals = demands(pods)
-        return {
-            shape: Rights(self._cluster, queued, totals[queued.decision.queue, queued.decision.partition])
-            for shape, queued in {each.shape: each for each in pods}.items()
-        }
+        return rights_by_shape(self._cluster, pods, self._runner.now)
 
     def _may_find_victims(self, rights: dict[Hashable, Rights]) -> bool:
-        return bool(self._holds) or any(each.reclaims or each.preempts for each in rights.values())
+        return any(each.reclaims or each.preempts for each in rights.values())
 
-    def _policies(self, pods: list[QueuedPod], rights: dict[Hashable, Rights]) -> dict[Hashable, EvictionPolicy]:
-        rank = _rank(pods, rights)
-        return {
-            shape: EvictionPolicy(self._runner, self._evictions, pods[0], each, rank) for shape, each in rights.items()
-        }
+    def _obstructed(
+        self, search: EvictionSearch, pods: list[QueuedPod], rights: dict[Hashable, Rights], diagnosis: Diagnosis
+    ) -> Diagnosis:
+        """Only an obstacle without which there would be victims is worth naming, or overriding."""
+        now, met = self._runner.now, list(search.met)
+        past_budgets = None
+        if any(each.budget for each in met):
+            past_budgets = search.run(lambda victim, obstacle: bool(obstacle.budget) and victim.tier in RECLAIMED)
+        nomination = past_budgets or search.run(lambda victim, obstacle: True)
+        if not (nomination and (obstacles := search.obstacles(nomination))):
+            return diagnosis
+        retry_at = min(max(each.until for _, each in obstacles), now + _OBSTACLES_EVERY)
+        remark = f"Evicting pods would help, but {max((each for _, each in obstacles), key=lambda each: each.until)}."
+        if past_budgets:
+            self.blockade |= {self._blocker(victim): each.budget for victim, each in obstacles}
+            override_at = max(self._override_at(self._blocker(victim)) for victim, _ in obstacles)
+            if override_at <= now:
+                return self._carry_out(nomination, pods, rights, diagnosis, obstacles)
+            if override_at < math.inf:
+                remark += " The partition's overrideBudgetsAfter will end that."
+            retry_at = min(retry_at, override_at)
+        return diagnosis._replace(wakes=diagnosis.wakes | {Change.BUDGET}).noting(remark, retry_at - now)
+
+    def _blocker(self, victim: Victim) -> Blocker:
+        first = victim.pods[0]
+        node = self._cluster.nodes.records[first.slot]
+        return Blocker(node.partition if node else "", first.decision.queue, first.decision.borrowed)
+
+    def _override_at(self, blocker: Blocker) -> float:
+        partition = self._cluster.catalog.partitions.valid.get(blocker.partition)
+        if not partition or partition.override_budgets_after is None:
+            return math.inf
+        return self._context.blockades.since(blocker, self._runner.now) + partition.override_budgets_after
+
+    def _carry_out(
+        self,
+        nomination: Nomination,
+        pods: list[QueuedPod],
+        rights: dict[Hashable, Rights],
+        diagnosis: Diagnosis,
+        overridden: list[tuple[Victim, Obstacle]] | None = None,
+    ) -> Diagnosis:
+        if objection := self._precedence.objection_after(nomination.places, pods_of(nomination.victims)):
+            return objection
+        budgets = {victim.pods[0]: obstacle.budget for victim, obstacle in overridden or ()}
+        awaits_pods = False
+        for victim in nomination.victims:
+            if isinstance(part := victim.pods[0], HeldRoom):
+                self._cluster.remove(part)
+                self.displaced.append(part)
+                continue
+            awaits_pods = True
+            if victim.is_evicted:
+                self._evict(victim, pods[0], budgets.get(victim.pods[0]))
+        self._hold(Hold(pods[0], nomination_rank(pods, rights), self._expiry()), nomination)
+        return preempting(diagnosis, CONFIRM_EVERY if awaits_pods else 0)
+
+    def _evict(self, victim: Victim, preemptor: QueuedPod, overridden: str | None) -> None:
+        (reason, cause), queue = _CAUSES[victim.tier], victim.pods[0].decision.queue
+        cause = cause.format(preemptor=preemptor.pod, partition=preemptor.settings.partition, queue=queue)
+        message = f"Evicted because {cause}."
+        if overridden:
+            reason = BUDGET_OVERRIDDEN
+            message += f" PodDisruptionBudget {overridden} has blocked that for longer than overrideBudgetsAfter."
+        self._planned += self._evictions.cost(victim.pods)
+        self.evictions.append(self._evictions.decide(victim.pods, reason, message))
 
     def _hold(self, hold: Hold, nomination: Nomination) -> None:
         self._holds.take(hold, nomination.places)
@@ -113,61 +174,41 @@ class Preemptor:
         runner = self._runner
         if not all(each.pod.uid in runner.nominated for each in pods):
             return None
-        awaited = self._terminating_on([runner.nominated[each.pod.uid] for each in pods])
+        awaited = self._awaited(pods)
         awaits_devices = any(each.pod.claims for each in pods) and (earlier is None or runner.now < earlier.expires)
         if not (awaited or awaits_devices):
             return None
         places = would_fit(runner, pods, awaited, runner.nominated)
-        return Nomination(places, [Victim(Tier.FREE, awaited)] if awaited else []) if places else None
+        return Nomination(places, [Victim(awaited, Cost())] if awaited else []) if places else None
 
-    def _terminating_on(self, slots: list[int]) -> list[Allocation]:
-        """With the rest of their gangs, whose going may be what frees the quota."""
-        cluster = self._cluster
-        found = [each for slot in dict.fromkeys(slots) for each in cluster.residents[slot].values()]
+    def _awaited(self, pods: list[QueuedPod]) -> list[Allocation]:
+        """The terminating pods on their nodes and, where a maximum is in the way, those under it anywhere."""
+        cluster, slots = self._cluster, dict.fromkeys(self._runner.nominated[each.pod.uid] for each in pods)
+        found = [each for slot in slots for each in cluster.residents[slot].values()]
         gangs = {gang_key(each): None for each in found if each.state is State.TERMINATING and each.decision.gang}
         found += [each for key in gangs for each in cluster.gangs.terminating(key)]
+        if over_maximum(cluster, pods):
+            tree, table = cluster.usage.tree, cluster.table
+            tops = {top for each in pods for top in tree.path(each.decision.queue)[:1]}
+            related = table.in_queues(lambda queue: not tops.isdisjoint(tree.path(queue)))
+            found += table.select(related & (table.state == State.TERMINATING))
         return [each for each in found if each.state is State.TERMINATING and not is_overdue(self._runner, each)]
 
-    def _take_room(self, nomination: Nomination, preemptor: QueuedPod) -> bool:
-        """Returns whether there are pods to wait for."""
-        awaits_pods = False
-        for tier, pods in nomination.victims:
-            if isinstance(pods[0], HeldRoom):
-                self._cluster.remove(pods[0])
-                self.displaced.append(pods[0])
-                continue
-            awaits_pods = True
-            if tier is not Tier.FREE:
-                reason, cause = _CAUSES[tier]
-                cause = cause.format(
-                    preemptor=preemptor.pod, partition=preemptor.settings.partition, queue=pods[0].decision.queue
-                )
-                self._planned += self._evictions.cost(pods)
-                self.evictions.append(self._evictions.decide(pods, reason, f"Evicted because {cause}."))
-        return awaits_pods
 
-
-def _rank(pods: list[QueuedPod], rights: dict[Hashable, Rights]) -> Rank:
-    return Rank.of(HoldKind.NOMINATION, pods, guaranteed=any(each.guaranteed for each in rights.values()))
-
-
-def _preempting(diagnosis: Diagnosis, retry_after: float) -> Diagnosis:
+def preempting(diagnosis: Diagnosis, retry_after: float) -> Diagnosis:
     message = "Room is held for it, and comes free when the pods being evicted there have ended."
     return Diagnosis(PREEMPTING, message, diagnosis.wakes, retry_after)
 
 
-def _without_victims(
-    diagnosis: Diagnosis, queued: QueuedPod, rights: dict[Hashable, Rights], policies: dict[Hashable, EvictionPolicy]
-) -> Diagnosis:
+def _without_victims(diagnosis: Diagnosis, queued: QueuedPod, rights: dict[Hashable, Rights]) -> Diagnosis:
     """No victims were found. Works out when to look again, and for which other pods that holds too."""
     # A smaller pod might find victims. And evicting could remove the pods that this one's affinity needs, in which
     # case its failure says nothing about any other pod.
     needs_other_pods = queued.pod.spec.affinity.pod_affinity or queued.settings.constraints.hard
     scope = min(diagnosis.scope, FailureScope.POD if needs_other_pods else FailureScope.SAME_SIZE)
     wakes = diagnosis.wakes | {Change.QUOTA}  # with less in use, its queue may come to be within its guarantee
+    if diagnosis.condition == QUEUE_IS_FULL:  # which hides what the nodes lack
+        wakes |= {Change.ROOM, Change.POD_LEFT} if scope is FailureScope.POD else {Change.ROOM}
     if any(each.guaranteed for each in rights.values()):
         wakes |= {Change.SURPLUS}
-    diagnosis = diagnosis._replace(scope=scope, wakes=wakes)
-    if obstacle := next((each.obstacle for each in policies.values() if each.obstacle), ""):
-        return diagnosis.noting(f"Evicting pods would help, but {obstacle}.", CONFIRM_EVERY / 2)
-    return diagnosis
+    return diagnosis._replace(scope=scope, wakes=wakes)

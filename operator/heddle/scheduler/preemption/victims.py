@@ -14,14 +14,13 @@ from heddle.cluster.arrays import Mask
 from heddle.framework.cycle import CycleState
 from heddle.framework.diagnosis import Diagnosis
 from heddle.framework.reasons import Change
-from heddle.scheduler.budgets import Disruptions
 from heddle.scheduler.cycle import CycleRunner
 from heddle.scheduler.dryrun import DryRun
-from heddle.scheduler.preemption.policy import Cost, Tier, Victim, VictimPolicy, pods_of
+from heddle.scheduler.preemption.policy import Cost, Tier, Toll, Victim, VictimPolicy, joined, pods_of
 from heddle.scheduler.queue.pods import QueuedPod
 
 LEVELS = 6  # of tier and priority that are ranked one by one, before all the rest together
-EXAMINED = 64  # nodes for one pod, at most
+EXAMINED, EXAMINED_IN_VAIN = 64, 1024  # nodes for one pod, at most; and while none has victims
 _SMALLEST_FIRST, _LARGEST_FIRST = 1, -1
 
 
@@ -50,7 +49,7 @@ class VictimSearch:
         self._shortlist: list[int] = []
 
     def candidates(
-        self, queued: QueuedPod, cycle: CycleState, region: Mask, wanted: int, planned: Disruptions
+        self, queued: QueuedPod, cycle: CycleState, region: Mask, wanted: int, toll: Toll
     ) -> list[Candidate]:
         """Up to `wanted` of them, the cheapest first. `cycle` has been through its filters."""
         possible, needs_refilter = region & cycle.home, np.zeros(len(region), np.bool_)
@@ -62,7 +61,9 @@ class VictimSearch:
         demand = cycle.demand
         self._ranking = self._ranking or _rank(self._runner, self._policy, demand, possible)
         found: list[Candidate] = []
-        for _ in range(EXAMINED):
+        for examined in range(EXAMINED_IN_VAIN):
+            if found and examined >= EXAMINED:
+                break
             if not self._shortlist:
                 self._shortlist = next(self._ranking, [])
             # With some found, the next list is not worth a look: its victims are dearer.
@@ -71,7 +72,7 @@ class VictimSearch:
             slot, candidate = self._shortlist[len(found)], None
             if possible[slot]:
                 node = NodeSearch(self._runner, self._policy, queued, demand, slot, bool(needs_refilter[slot]))
-                candidate = node.cheapest(planned)
+                candidate = node.cheapest(toll)
             if candidate:
                 found.append(candidate)
             else:
@@ -98,7 +99,7 @@ class NodeSearch:
         lacking = {resource: amount - free(resource).item(slot) for resource, amount in demand.items()}
         self._lacking = {resource: lack for resource, lack in lacking.items() if lack > 0}
 
-    def cheapest(self, planned: Disruptions, among: Collection[str] | None = None) -> Candidate | None:
+    def cheapest(self, toll: Toll, among: Collection[str] | None = None) -> Candidate | None:
         """`among` has the uids that an extender has approved."""
         pool = [victim for victim in self._pool() if among is None or victim.pods[0].pod.uid in among]
         if not (pool and self._enough(pool)):
@@ -106,28 +107,34 @@ class NodeSearch:
         # Small victims waste the least room, and large ones are the fewest.
         sizes_differ = len({victim.pods[0].pod.requests for victim in pool}) > 1
         directions = (_SMALLEST_FIRST, _LARGEST_FIRST) if sizes_differ else (_SMALLEST_FIRST,)
-        choices = (self._choose(pool, direction, planned) for direction in directions)
+        choices = (self._choose(pool, direction, toll) for direction in directions)
         candidates = [self._candidate(self._pruned(chosen)) for chosen in choices if chosen]
         return min(candidates, key=lambda candidate: candidate.cost, default=None)
 
     def _pool(self) -> list[Victim]:
         pool: list[Victim] = []
-        pooled: set[Allocation] = set()
+        pooled: set[Allocation] = set()  # with their whole gangs
         for each in self._runner.cluster.residents[self._slot].values():
             may_help = self._needs_refilter or any(map(each.pod.requests.get, self._lacking))
             is_preemptors_own = each.pod.uid in self._runner.assumed
-            if may_help and not is_preemptors_own and each not in pooled and (victim := self._policy.victim(each)):
-                pool.append(victim)
-                pooled.update(victim.pods)
+            if not may_help or is_preemptors_own or (each in pooled and not self._runner.cluster.gangs.surplus(each)):
+                continue
+            for victim in self._policy.victims(each):
+                if victim.is_surplus:
+                    pool.append(victim)
+                elif each not in pooled:
+                    pool.append(victim)
+                    pooled.update(victim.pods)
         return pool
 
-    def _choose(self, pool: list[Victim], direction: int, planned: Disruptions) -> list[Victim] | None:
+    def _choose(self, pool: list[Victim], direction: int, toll: Toll) -> list[Victim] | None:
         chosen: list[Victim] = []
         for victim in sorted(pool, key=lambda victim: self._order(victim, direction)):
             scarce = self._scarce(chosen)
             helps = self._needs_refilter or any(self._freed([victim], resource) for resource in scarce)
-            if helps and self._policy.allows(victim, chosen, scarce, planned):
-                chosen.append(victim)
+            is_chosen = victim.is_surplus and victim.pods[0] in pods_of(chosen)
+            if helps and not is_chosen and self._policy.allows(victim, chosen, scarce, toll):
+                chosen = joined(chosen, victim)
                 if self._enough(chosen):
                     return chosen
         return None
@@ -135,7 +142,7 @@ class NodeSearch:
     def _order(self, victim: Victim, direction: int) -> tuple[Any, ...]:
         pod = victim.pods[0].pod
         size = (direction * pod.requests.gpus, direction * pod.requests.get("cpu"))
-        return self._policy.cost(victim), len(victim.pods), size, -self._policy.surplus(victim), -pod.bound_at, pod.name
+        return victim.cost, len(victim.pods), size, -self._policy.surplus(victim), -pod.bound_at, pod.name
 
     def _freed(self, victims: list[Victim], resource: str) -> int:
         return sum(each.pod.requests.get(resource) for each in pods_of(victims) if each.slot == self._slot)
@@ -162,10 +169,11 @@ class NodeSearch:
 
     def _candidate(self, victims: list[Victim]) -> Candidate:
         costly = [victim for victim in victims if victim.tier is not Tier.FREE]
+        dearest = max((victim.cost for victim in victims), default=Cost())
         pods = [each.pod for each in pods_of(costly)]
         surpluses = [self._policy.surplus(victim) for victim in costly if victim.tier is Tier.OVER_SHARE]
         cost = CandidateCost(
-            dearest=max(map(self._policy.cost, costly), default=Cost(Tier.FREE, False, 0)),
+            dearest=dearest._replace(breaches=(len(costly) > 1 and self._policy.breaches(costly)) or dearest.breaches),
             pods=len(pods),
             gpus=sum(pod.requests.gpus for pod in pods),
             negated_surplus=-min(surpluses, default=0),
@@ -181,7 +189,8 @@ def _rank(runner: CycleRunner, policy: VictimPolicy, demand: dict[str, int], pos
     """
     table, size = runner.cluster.table, len(possible)
     rows = np.flatnonzero((policy.tiers < Tier.NONE) & possible[table.slot[: len(policy.tiers)]])
-    free_of_cost, slots, levels = policy.tiers[rows] == Tier.FREE, table.slot[rows], policy.levels(rows)
+    slots, levels = table.slot[rows], policy.levels(rows)
+    free_of_cost = (policy.tiers[rows] == Tier.FREE) & ~policy.slow[rows]
     lacks = {resource: amount - runner.cluster.resources.free(resource) for resource, amount in demand.items()}
     sizes = {resource: table.requests(resource)[rows] for resource, lack in lacks.items() if (lack[possible] > 0).any()}
     levels_left = levels

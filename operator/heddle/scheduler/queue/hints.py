@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from heddle.cluster.allocation import Allocation
+from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.arrays import Slots
 from heddle.cluster.state import Cluster
 from heddle.framework.reasons import Change
-from heddle.scheduler.holds import Holds
+from heddle.scheduler.holds import HeldRoom, Holds
 from heddle.scheduler.queue.pods import QueuedPod
 from heddle.scheduler.queue.scheduling_queue import SchedulingQueue
 
@@ -48,7 +48,9 @@ class QueueingHints:
         if not self._slots:
             return
         cluster, slots, tree = self._cluster, np.array(sorted(self._slots)), self._cluster.usage.tree
-        most = {resource: int(cluster.resources.free(resource)[slots].max()) for resource in cluster.resources.names}
+        # A pod may outrank a reservation.
+        with self._holds.overlooking(self._reserved_on(slots)):
+            most = {name: int(cluster.resources.free(name)[slots].max()) for name in cluster.resources.names}
         top_queues = {top for queue in self._queues for top in tree.path(queue)[:1]}
         self._slots, self._queues = set(), set()
         neighbours = cache(lambda: self._neighbours(slots))
@@ -56,8 +58,6 @@ class QueueingHints:
         def may_fit(queued: QueuedPod) -> bool:
             if queued.pod.claims:
                 return True  # its requests may count more devices than it needs
-            if self._holds and queued.pod.spec.active_deadline_seconds:
-                return True  # it may backfill
             # A resource that no node has may be one that the profile ignores.
             fits = all(amount <= most.get(resource, amount) for resource, amount in queued.pod.requests.amounts)
             return fits or self._may_preempt(queued, neighbours())
@@ -73,15 +73,20 @@ class QueueingHints:
 
     def activate_holders(self, slot: int) -> None:
         for each in self._cluster.residents[slot].values():
-            if each.held:
+            if isinstance(each, HeldRoom):
+                self._queue.activate_pod(each.hold.owner.pod.uid)
                 self._queue.activate_pod(each.pod.uid)
+
+    def _reserved_on(self, slots: Slots) -> list[HeldRoom]:
+        residents = (each for slot in slots if self._holds for each in self._cluster.residents[slot].values())
+        return [each for each in residents if isinstance(each, HeldRoom) and each.state is State.RESERVED]
 
     def _neighbours(self, slots: Slots) -> _Neighbours:
         found = _Neighbours()
         for slot in slots:
             node = self._cluster.nodes.records[slot]
             for each in self._cluster.residents[slot].values():
-                if node and not each.non_evictable:
+                if node and not each.non_evictable and each.state is not State.RESERVED:
                     queue, priority = each.decision.queue, each.pod.spec.priority
                     found.lowest_priority[queue] = min(found.lowest_priority.get(queue, priority), priority)
                     found.any_borrower |= each.borrows(node.partition)
@@ -98,6 +103,6 @@ class QueueingHints:
         declared = self._cluster.catalog.partitions.valid.get(partition)
         if not (declared and declared.reclaim):
             return False
-        other_queues = by_queue.keys() - {queue}
-        below_guarantee = self._cluster.usage.share_ratio(queue, partition).of_guarantee < 1
-        return neighbours.any_borrower or (below_guarantee and bool(other_queues))
+        other_queues, asked = by_queue.keys() - {queue}, dict(queued.pod.requests.amounts)
+        may_reclaim = other_queues and not self._cluster.usage.is_above_guarantee(queue, partition, asked)
+        return neighbours.any_borrower or bool(may_reclaim)

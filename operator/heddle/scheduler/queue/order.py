@@ -161,18 +161,24 @@ class FairShareOrder:
             self._resized[partition] = None
 
     def pop(self) -> Entry | None:
+        if not (first := self.first()):
+            return None
+        partition = self._places[first].parent
+        while partition.parent is not self._root:
+            partition = partition.parent
+        self.remove(first)
+        self._moved[partition] = None  # it goes behind the partitions that have the same key
+        return first
+
+    def first(self) -> Entry | None:
         self._catch_up()
-        node, partition = self._root, self._root
+        node = self._root
         while True:
             if top := node.top():
                 _, child = top
                 if isinstance(child, _Place):
-                    self.remove(child.entry)
-                    self._moved[partition] = None  # it goes behind the partitions that have the same key
                     return child.entry
                 assert isinstance(child, _Node)
-                if node is self._root:
-                    partition = child
                 node = child
             elif node is self._root:
                 return None
@@ -200,8 +206,9 @@ class FairShareOrder:
         pod, decision = queued.pod, queued.settings.decision
         partition, queue = queued.settings.partition, decision.queue
         job: Hashable = f"{pod.namespace}/{decision.app}" if decision.app else entry
-        # A short gang's members leave GPUs idle. A pod that was nominated before a restart has yet to hold its room.
-        if self._cluster.gangs.is_short((pod.namespace, decision.gang)) or (pod.nominated and not entry.diagnosis):
+        # A short gang's members leave GPUs idle. A pod that held room before a restart has yet to do so again.
+        held_room = not entry.diagnosis and (pod.nominated or queued.shows_reservation)
+        if held_room or self._cluster.gangs.is_short((pod.namespace, decision.gang)):
             partition, queue, job = ANYWHERE, "", entry  # first of all, with the exempt pods
         node = self._child(self._root, _PartitionNode, partition, None)
         for name in [each.name for each in self._cluster.usage.tree.path(queue)] or [queue]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from heddle.framework.diagnosis import Diagnosis
 from heddle.framework.profile import Profile
+from heddle.framework.reasons import ROOM_IS_HELD
 from heddle.model import names
 from heddle.model.decision import Decision
 from heddle.model.effects import ExtenderResult
@@ -14,6 +15,7 @@ from heddle.model.pod import Pod
 from heddle.policy.settings import Settings
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 5.0, 300.0  # of preemption
+LONGEST_BACKOFF_AFTER_FAULTS = 6 * 3600.0  # the room came, and the pod did not start: more is unlikely to help
 
 
 @dataclass(slots=True)
@@ -25,13 +27,17 @@ class Backoff:
     nominated: bool = False  # room has been freed for it, and it has not lapsed since
     preempt_after: float = 0.0
     reserve_after: float = 0.0
+    refusal: str = ""  # why the API server refuses to bind it. Until a dry run of that passes, it makes no room
+    shunned: frozenset[str] = frozenset()  # the uids of pods that its reservation has waited for in vain
+    moves: int = 0  # how often its reservation has moved for that reason
+    moved_at: float = 0.0
 
-    def lapse(self, now: float) -> None:
+    def lapse(self, now: float, longest: float = LONGEST_BACKOFF) -> None:
         """It did not start. If room was freed for it, evicting again at once could go on for ever."""
         if not self.nominated:
             return
         self.nominated = False
-        self.preempt_after = now + min(FIRST_BACKOFF * 2 ** min(self.lapses, 16), LONGEST_BACKOFF)
+        self.preempt_after = now + min(FIRST_BACKOFF * 2 ** min(self.lapses, 16), longest)
         self.lapses += 1
 
 
@@ -46,6 +52,12 @@ class QueuedPod:
     backoff: Backoff = field(default_factory=Backoff)
     extender_result: ExtenderResult | None = None  # good for one attempt
     diagnosis: Diagnosis | None = None  # only in a group, whose pods can wait for different reasons
+    # As they were when it was queued, since `pod` is replaced by each new version.
+    place: tuple[int, float] = field(init=False)  # in its queue: by priority, then age
+    gpus: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.place, self.gpus = (-self.pod.spec.priority, self.pod.created), self.pod.requests.gpus
 
     @property
     def group(self) -> Hashable:
@@ -56,6 +68,11 @@ class QueuedPod:
         if self.settings.batched and decision.app:
             return "batch", self.pod.namespace, decision.app
         return None
+
+    @property
+    def shows_reservation(self) -> bool:
+        """Its status is all that is left of one after a restart."""
+        return self.pod.unscheduled is not None and ROOM_IS_HELD in self.pod.unscheduled.message
 
     @property
     def shape(self) -> Hashable:
@@ -91,3 +108,10 @@ def demands(pods: Iterable[QueuedPod]) -> dict[tuple[str, str], Counter[str]]:
     for (queue, partition, requests), count in alike.items():
         totals[queue, partition].update({resource: amount * count for resource, amount in requests.amounts})
     return totals
+
+
+def named_for(reader: Pod, other: QueuedPod) -> str:
+    """A waiting job, as a pod's message may name it: another namespace's only by its queue."""
+    if other.pod.namespace == reader.namespace:
+        return f'gang "{other.decision.gang}"' if other.decision.gang else f"pod {other.pod.name}"
+    return f'a job of queue "{other.decision.queue}"' if other.decision.queue else "a system pod"

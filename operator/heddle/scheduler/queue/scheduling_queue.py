@@ -20,6 +20,7 @@ from collections.abc import Callable, Hashable
 from heddle.cluster.state import Cluster
 from heddle.framework.diagnosis import Diagnosis
 from heddle.framework.reasons import PREEMPTING, Change
+from heddle.scheduler.queue.backlog import Backlog
 from heddle.scheduler.queue.entries import Entry, EquivalenceClass, FailureClass, Parkable, QueuedGroup
 from heddle.scheduler.queue.order import FairShareOrder
 from heddle.scheduler.queue.pods import QueuedPod
@@ -41,6 +42,7 @@ class SchedulingQueue:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.pods: dict[str, QueuedPod] = {}  # by uid
+        self.backlog = Backlog()
         self.unreported: dict[Entry, None] = {}  # those with a pod that may not show its diagnosis yet
         self._entry_of: dict[str, Entry] = {}  # by uid
         self._entries: dict[Hashable, Entry] = {}
@@ -60,6 +62,18 @@ class SchedulingQueue:
         moments = [self._not_before[change] for change in self._changes]
         return min([*moments, self._timers[0][0] if self._timers else math.inf])
 
+    @property
+    def has_rivals(self) -> bool:
+        """Whether more than one entry waits."""
+        return len(self._entries) > 1
+
+    def has_next(self) -> bool:
+        """Whether an entry is in line."""
+        return self._order.first() is not None
+
+    def has_group(self, group: Hashable) -> bool:
+        return group in self._entries
+
     def entry_of(self, uid: str) -> Entry:
         return self._entry_of[uid]
 
@@ -77,6 +91,7 @@ class SchedulingQueue:
             entry = self._entries[key] = QueuedGroup(key) if group else EquivalenceClass(key)
         self.pods[uid], self._entry_of[uid] = queued, entry
         entry.add(queued)
+        self.backlog.add(queued, entry)
         if entry.diagnosis:
             self.unreported[entry] = None
         if isinstance(entry, QueuedGroup):
@@ -93,6 +108,7 @@ class SchedulingQueue:
         entry = self._entry_of.pop(uid)
         was_first = entry.first is queued
         del entry.pods[uid]
+        self.backlog.remove(queued, entry)
         if not entry.pods:
             self._detach(entry)
             self._set_failure_class(entry, None)

@@ -1,0 +1,1 @@
+"""What the objects that own pods say about their job."""
