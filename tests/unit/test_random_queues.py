@@ -28,7 +28,8 @@ class Audited(World):
     def __init__(self, *objects, seed):
         self.causes = Counter()
         self.holders = {}  # by victim: the pods that held room when its eviction was asked for
-        super().__init__(*objects, seed=seed)
+        # Without reservations, which a restart plans anew, it must find exactly what was there.
+        super().__init__(*objects, seed=seed, config={"gangs": {"holdSeconds": 0}})
 
     def counted(self):
         return {name for name in self.members("gpu") if not self.objects["Node", name]["spec"].get("unschedulable")}

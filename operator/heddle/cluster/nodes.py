@@ -79,6 +79,7 @@ class Nodes:
         self.records: list[Node | None] = []
         self.present: Mask = np.zeros(0, np.bool_)
         self.updating: Mask = np.zeros(0, np.bool_)  # Heddle has yet to write its labels or taints
+        self.updating_since = 0.0  # when the last of those became so
         self._vacant: list[int] = []
         self._columns = Cache[Hashable, Column[Any]](256)
         self._derived = Cache[Hashable, Any](1024)

@@ -133,7 +133,10 @@ class Usage:
         share = self.shares(partition).get(queue)
         used = self.account(COMMITTED, queue, partition)
         capacity = self.capacity[partition]
-        if share and (promised := [(resource, figure) for resource, figure in share.guarantee.items() if figure]):
+        promised = [(resource, figure) for resource, figure in share.guarantee.items() if figure] if share else []
+        # Percentages that have given way can leave a queue its CPUs, and none of the GPUs that it is there for.
+        lost_its_gpus = share and share.cut == 1 and share.overdraft and share.overdraft.resource in names.GPUS
+        if promised and not lost_its_gpus:
             size = max(figure / (capacity[resource] or 1) for resource, figure in promised)
             return ShareRatio(max(used[resource] / figure for resource, figure in promised), 0, -size)
         return ShareRatio(math.inf, self.dominant_share(used, partition), 0)

@@ -64,6 +64,8 @@ class Labeller:
                 self.clashes.pop(name, None)
             if nodes.updating[nodes.slots[name]] and not edit.moves_pods:
                 self._on_updated()
+            elif edit.moves_pods and not nodes.updating[nodes.slots[name]]:
+                nodes.updating_since = now
             nodes.updating[nodes.slots[name]] = edit.moves_pods
             self._set_evicting(name, self.desired.evicting(name))
         self._unreviewed.clear()

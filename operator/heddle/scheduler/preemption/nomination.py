@@ -49,9 +49,12 @@ class Nominator:
         pods: list[QueuedPod],
         policies: Mapping[Hashable, VictimPolicy],
         planned: Disruptions,
+        *,
+        needs_victims: bool = True,
     ) -> None:
         """`policies` are by shape. `planned` is what earlier victims of the same attempt take from budgets."""
         self._runner, self._pods, self._policies, self._toll = runner, pods, policies, Toll(planned)
+        self._needs_victims = needs_victims
 
     def nominate(self, region: Mask) -> Nomination | None:
         for proposal in self._for_one_pod(region) if len(self._pods) == 1 else self._for_a_gang(region):
@@ -93,7 +96,9 @@ class Nominator:
         pod, candidates, (policy,) = self._pods[0].pod, self.candidates(region), self._policies.values()
         # With no need of any victim, room is worth holding only for devices that a claim has yet to give back.
         awaits_devices = pod.claims and not self._pods[0].extender_result
-        if candidates is None and (awaits_devices or over_maximum(self._runner.cluster, self._pods)):
+        if candidates is None and (
+            awaits_devices or not self._needs_victims or over_maximum(self._runner.cluster, self._pods)
+        ):
             yield _Proposal(self._toll)
         for candidate in candidates or ():
             yield _Proposal(policy.toll(self._toll, candidate.victims), {pod.uid: candidate.slot}, candidate.victims)

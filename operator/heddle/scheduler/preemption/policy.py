@@ -104,6 +104,10 @@ class VictimPolicy(ABC):
         self._running = ~table.non_evictable & (table.state != VACANT) & (table.state >= State.ASSUMED)
         self._running &= ~self._terminating
 
+    @property
+    def has_victims(self) -> bool:
+        return bool((self.tiers < Tier.NONE).any())
+
     def victims(self, allocation: Allocation) -> list[Victim]:
         """The ways in which it may go: a surplus member has two."""
         row = self._table.rows[allocation]

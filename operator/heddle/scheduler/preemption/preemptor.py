@@ -25,6 +25,7 @@ from heddle.scheduler.queue.pods import QueuedPod
 from heddle.scheduler.result import Shortfall
 
 CONFIRM_EVERY = 5.0
+_LABELLING_SECONDS = 3.0  # a node that takes longer is not waited for
 _OBSTACLES_EVERY = 30.0  # besides whenever a budget changes
 
 _CAUSES = {
@@ -137,6 +138,9 @@ class Preemptor:
         diagnosis: Diagnosis,
         overridden: list[tuple[Victim, Obstacle]] | None = None,
     ) -> Diagnosis:
+        nodes, now = self._cluster.nodes, self._runner.now
+        if now < nodes.updating_since + _LABELLING_SECONDS and nodes.updating.any():
+            return diagnosis.noting("It evicts nobody while nodes that may take it are being labelled.", 0.5)
         if objection := self._precedence.objection_after(nomination.places, pods_of(nomination.victims)):
             return objection
         budgets = {victim.pods[0]: obstacle.budget for victim, obstacle in overridden or ()}

@@ -31,6 +31,7 @@ class Reserver:
     def __init__(self, runner: CycleRunner, context: Context) -> None:
         self._runner, self._cluster, self._context, self._holds = runner, runner.cluster, context, context.holds
         self._patience = runner.cluster.config.gangs.hold_seconds
+        self._has_senior_peer = False  # the job in hand has one of its queue's further turns
         self.displaced: list[HeldRoom] = []
 
     def reserve(self, shortfall: Shortfall, rights: dict[Hashable, Rights], released: Mapping[str, HeldRoom]) -> bool:
@@ -54,21 +55,25 @@ class Reserver:
         backoff.reserve_after = now + max(REPLAN_EVERY, _REST_PER_POD * len(pods))
         backoff.moved_at = backoff.moved_at if earlier else now
         displaced_parts = self._holds.parts(*displaced or ())
+        since = earlier.since if earlier else now
         with self._holds.overlooking(displaced_parts):
+            self._has_senior_peer = any(each.since <= since for each in self._peers(pods[0]))
             plan = self._best_plan(shortfall, rights, self._as_before(pods, earlier, parts) if is_whole else None)
         if not plan:
             return False
         for part in displaced_parts:
             self._cluster.remove(part)
         self.displaced += displaced_parts
-        self._holds.take(self._reservation(pods, rights, plan, earlier.since if earlier else now), plan.places)
+        self._holds.take(self._reservation(pods, rights, plan, since), plan.places)
         return True
+
+    def _peers(self, queued: QueuedPod) -> list[Reservation]:
+        in_partition = self._holds.reservations_in(queued.settings.partition)
+        return [each for each in in_partition if each.owner.decision.queue == queued.decision.queue]
 
     def _turn(self, pods: list[QueuedPod]) -> list[Reservation] | None:
         """None if it is not their turn. Otherwise the reservation that they take it from, if any."""
-        first = pods[0]
-        in_partition = self._holds.reservations_in(first.settings.partition)
-        peers = [each for each in in_partition if each.owner.decision.queue == first.decision.queue]
+        peers = self._peers(pods[0])
         if not peers or self._runner.now >= max(each.since for each in peers) + len(peers) * self._patience:
             return []
         last = max(peers, key=lambda each: each.rank.in_queue)
@@ -144,13 +149,15 @@ class Reserver:
     def _plan(
         self, shortfall: Shortfall, rights: dict[Hashable, Rights], shuns: Callable[[Allocation], bool]
     ) -> Nomination | None:
-        """Beside the other reservations or, failing that, on top of them: their jobs will end too."""
+        """Beside the other reservations or, in a queue's first turn, on top of them: their jobs will end too."""
         others = self._others(shortfall.pods)
-        for overlooked in ([], [part for part in others if not part.pod.endless]) if others else ([],):
+        beneath = [] if self._has_senior_peer else [part for part in others if not part.pod.endless]
+        for overlooked in ([], beneath) if beneath else ([],):
             with self._holds.overlooking(overlooked):
                 evicting = eviction_policies(self._runner, self._context, shortfall.pods, rights)
                 policies = {shape: WaitingPolicy(self._runner, each, shuns) for shape, each in evicting.items()}
-                nominator = Nominator(self._runner, shortfall.pods, policies, Disruptions())
+                pods = shortfall.pods
+                nominator = Nominator(self._runner, pods, policies, Disruptions(), needs_victims=not overlooked)
                 if plan := next(filter(None, map(nominator.nominate, shortfall.regions())), None):
                     return plan
         return None
@@ -167,7 +174,7 @@ class Reserver:
         guarantee = share.guarantee if share else {}
         return Reservation(
             pods[0],
-            Rank.of(HoldKind.RESERVATION, pods, guaranteed=are_within_guarantee(rights)),
+            Rank.of(HoldKind.RESERVATION, pods, guaranteed=are_within_guarantee(rights) and not self._has_senior_peer),
             since=since,
             awaited=tuple(each.pod.uid for each in awaited),
             ready_by=max((each.pod.deleting or each.pod.ends_by(now) for each in awaited), default=0),

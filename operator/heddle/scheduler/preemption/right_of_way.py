@@ -36,7 +36,12 @@ class RightOfWay:
         return all(0 < each.pod.ends_by(self._runner.now) <= other.ready_by for each in self._pods)
 
     def _by_guarantee(self, other: Reservation) -> bool:
-        if not (other.rank.beyond_guarantee and are_within_guarantee(self._rights)):
+        if not other.rank.beyond_guarantee:
+            return False
+        # Its queue's small jobs may keep the other from ever filling, and it must not wait for that.
+        if self._own and any(each.has_unused_guarantee for each in self._rights.values()):
+            return True
+        if not are_within_guarantee(self._rights):
             return False
         if other.owner.decision.queue != self._queue:
             return True

@@ -60,6 +60,11 @@ class Rights:
         """What the pod is measured in: its GPUs, or else all that it asks for."""
         return [each for each in self.demand if each in names.GPUS] or [each for each in self.demand if each != "pods"]
 
+    @property
+    def has_unused_guarantee(self) -> bool:
+        """Whether a smaller job of its queue would be within it."""
+        return any(self._above(self.queue, resource) < 0 for resource in self.telling)
+
     def outranks(self, other: Allocation) -> bool:
         """Priority counts only within a queue. An exempt pod has none, and may preempt the pods of any."""
         return other.pod.spec.priority < self.priority and self.queue in ("", other.decision.queue)

@@ -1,6 +1,6 @@
 """Looks for a nomination in each region that a job could go to, minding other jobs' reservations."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 from heddle.scheduler.budgets import Disruptions, Obstacle
 from heddle.scheduler.context import Context
@@ -37,7 +37,8 @@ class EvictionSearch:
     """It changes nothing.
 
     A reservation evicts nobody, so no victim is ever taken to fill one. The search keeps off reserved nodes or, failing
-    that, goes as if there were no reservation. It must then have a victim, or it would only take the idle room.
+    that, goes as if there were no reservation. It must then have a victim, or it would only take the idle room; which
+    is left as the last resort of a job whose guarantee other queues are using.
     """
 
     def __init__(
@@ -56,18 +57,19 @@ class EvictionSearch:
         holds, pods = self._context.holds, self._shortfall.pods
         reserved = holds.parts(*holds.reservations_in(*(each.partition for each in self._rights.values())))
 
-        def beside() -> Nomination | None:
-            return self._in_regions(overlooks, avoiding=reserved)
-
-        def through() -> Nomination | None:
-            with holds.overlooking(reserved):
-                found = self._in_regions(overlooks, avoiding=[])
-            return found if found and any(victim.is_evicted for victim in found.victims) else None
-
         if not reserved:
-            return beside()
-        # A reservation counts against a maximum wherever it is.
-        return (through() or beside()) if over_maximum(self._runner.cluster, pods) else (beside() or through())
+            return self._in_regions(overlooks)
+        # A reservation counts against a maximum wherever it is, so then keeping off its nodes does not help.
+        is_at_maximum = over_maximum(self._runner.cluster, pods)
+        if not is_at_maximum and (beside := self._in_regions(overlooks, avoiding=reserved)):
+            return beside
+        is_owed = any(each.guaranteed and each.others_are_above() for each in self._rights.values())
+        with holds.overlooking(reserved):
+            through = self._in_regions(overlooks, needs_victims=not is_owed)
+        if through and any(victim.is_evicted for victim in through.victims):
+            return through
+        beside = self._in_regions(overlooks, avoiding=reserved) if is_at_maximum else None
+        return beside or (through if is_owed else None)
 
     def obstacles(self, nomination: Nomination) -> list[tuple[Victim, Obstacle]]:
         """All that stands between a nomination's victims and their eviction."""
@@ -80,13 +82,19 @@ class EvictionSearch:
             planned += self._context.evictions.cost(victim.pods)
         return found
 
-    def _in_regions(self, overlooks: Overlooks | None, avoiding: list[HeldRoom]) -> Nomination | None:
-        pods = self._shortfall.pods
-        policies = eviction_policies(self._runner, self._context, pods, self._rights, overlooks)
-        nominator, allowed = (
-            Nominator(self._runner, pods, policies, self._planned),
-            self._runner.cluster.nodes.present.copy(),
-        )
+    def _in_regions(
+        self, overlooks: Overlooks | None, avoiding: Sequence[HeldRoom] = (), *, needs_victims: bool = True
+    ) -> Nomination | None:
+        runner, pods = self._runner, self._shortfall.pods
+        policies = eviction_policies(runner, self._context, pods, self._rights, overlooks)
+        if (
+            needs_victims
+            and not any(each.pod.claims for each in pods)
+            and not any(each.has_victims for each in policies.values())
+        ):
+            return None
+        nominator = Nominator(runner, pods, policies, self._planned, needs_victims=needs_victims)
+        allowed = runner.cluster.nodes.present.copy()
         allowed[[each.slot for each in avoiding]] = False
         found = next(filter(None, (nominator.nominate(region & allowed) for region in self._shortfall.regions())), None)
         for policy in policies.values():
