@@ -216,6 +216,12 @@ spec:
                 description: Evict borrowers, and then queues above their guarantee, when one of the partition's own pods
                   waits.
                 type: boolean
+              overrideBudgetsAfter:
+                maxLength: 24
+                pattern: ^([0-9]{1,6}[dhms])+$
+                type: string
+                description: Once a PodDisruptionBudget has blocked a reclaim for this long, such as 15m, its pods are deleted
+                  anyway.
               namespaceSelector:
                 description: Who may run here, by their namespace's labels. Without it or `namespaces`, anyone who asks.
                 properties:
@@ -340,12 +346,17 @@ spec:
               capacity:
                 additionalProperties:
                   type: string
-                description: What the members that are ready and not cordoned offer, by resource.
+                description: What the members that are ready, and neither cordoned nor drained, offer, by resource.
                 type: object
               used:
                 additionalProperties:
                   type: string
                 description: What the pods on those nodes request, by resource.
+                type: object
+              held:
+                additionalProperties:
+                  type: string
+                description: What is being kept for pods that wait. Other pods may still be running on it.
                 type: object
               gpus:
                 type: string
@@ -378,4 +389,5 @@ spec:
         - rule: self.metadata.name != 'default' || !((has(self.spec.nodeSelector) || (has(self.spec.nodeNames) && size(self.spec.nodeNames)
             > 0)) || (has(self.spec.size) || (has(self.spec.labels) && size(self.spec.labels) > 0) || (has(self.spec.taints)
             && size(self.spec.taints) > 0) || !self.spec.exclusive || has(self.spec.namespaceSelector) || has(self.spec.namespaces)))
-          message: 'the default partition holds the nodes that no other claims: it sets only reclaim and autoscaled'
+          message: 'the default partition holds the nodes that no other claims: it sets only reclaim, overrideBudgetsAfter
+            and autoscaled'

@@ -358,6 +358,16 @@ spec:
                 type: string
                 description: Evict moves a running pod once its partition or placement no longer holds. The default is Ignore.
                 maxLength: 6
+              preemptible:
+                type: boolean
+                description: If false, preemption and reclaim never evict the pods, and so they start only within their queue's
+                  guarantee.
+              minRuntime:
+                maxLength: 24
+                pattern: ^([0-9]{1,6}[dhms])+$
+                type: string
+                description: Preemption and reclaim do not evict a pod before it has run this long, such as 90s, 15m, 8h or
+                  7d.
               enforced:
                 default: false
                 description: Its values beat all others, the pod's own included, and its constraints always hold.

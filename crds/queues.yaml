@@ -272,7 +272,8 @@ spec:
                 x-kubernetes-list-type: map
               partitions:
                 additionalProperties:
-                  description: The queue in one partition, counted over the nodes that are ready and not cordoned.
+                  description: The queue in one partition, counted over the nodes that are ready, and neither cordoned nor
+                    drained.
                   properties:
                     guaranteed:
                       additionalProperties:
@@ -287,7 +288,12 @@ spec:
                     used:
                       additionalProperties:
                         type: string
-                      description: What its pods, and those of the queues below it, request or have held for them.
+                      description: What its pods, and those of the queues below it, request.
+                      type: object
+                    held:
+                      additionalProperties:
+                        type: string
+                      description: What is being kept for those that wait. Other pods may still be running on it.
                       type: object
                     borrowed:
                       additionalProperties:

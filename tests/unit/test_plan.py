@@ -25,6 +25,7 @@ from tests.builders import (
     job_of,
     mounts,
     node,
+    partition,
     pod,
     policy,
     queue,
@@ -32,6 +33,7 @@ from tests.builders import (
     taint,
     volume,
 )
+from tests.unit.lab import Lab, pods
 from tests.unit.world import World
 
 
@@ -115,3 +117,18 @@ def test_why_knows_of_the_room_that_is_held_for_others():
 def test_why_gives_the_operators_own_message_for_a_preemptor():
     world = World(node("n", gpus=8), pod("low", gpus=8)).add(pod("p", gpus=8, priority=1))
     assert asked(world, "p")["summary"] == world.diagnosis("p").message
+
+
+def test_a_drain_that_leaves_no_room_for_the_replacements_says_so():
+    lab = Lab(3, *pods("a", 2, gpus=8, owner="ReplicaSet/r"), a=100)
+    drained = sorted(lab.placed().values())
+    assert plan(lab, attribute("d", nodeNames=drained[:1], drain={}))["noReplacement"] == []
+    (lost,) = plan(lab, attribute("d", nodeNames=drained, drain={}))["noReplacement"]
+    assert "insufficient nvidia.com/gpu" in lost["why"]
+
+
+def test_a_move_that_makes_a_nodes_pods_evictable_says_so():
+    lab = Lab(1, *pods("a", 1), a=100)
+    answer = plan(lab, partition("other", nodeNames=["n0"], priority=1, reclaim=True))
+    assert answer["newBorrowers"] == [{"pod": "default/a-0", "node": "n0", "partition": "other"}]
+    assert plan(lab, partition("other", nodeNames=["n0"], priority=1))["newBorrowers"] == []

@@ -70,6 +70,10 @@ def _sections(answer: Any) -> Iterator[tuple[str, list[str]]]:
         "Running pods whose replacements would not fit": [
             f"! {listing(pods)}: {why}" for why, pods in _grouped(answer["noReplacement"], "why", "pod").items()
         ],
+        "Running pods that could then be reclaimed": [
+            f'! {listing(pods)}: on a node of partition "{partition}", whose own pods may evict borrowers'
+            for partition, pods in _grouped(answer["newBorrowers"], "partition", "pod").items()
+        ],
         "Waiting pods that would start": [f"+ {each['pod']} on {each['node']}" for each in answer["starts"]],
         "Shares": [
             f"~ {each['queue']} in {each['partition']}: {_share(each['before'])} -> {_share(each['after'])}"

@@ -14,7 +14,7 @@ from heddle.engine.sources import Source
 from heddle.engine.status import not_ready
 from heddle.explain import workloads
 from heddle.explain.forecast import Forecast
-from heddle.explain.replacements import unreplaceable
+from heddle.explain.replacements import borrowers, unreplaceable, without_room
 from heddle.explain.snapshot import Snapshot, simulate
 from heddle.explain.validation import Validation
 from heddle.model import names, quantity, resources
@@ -56,6 +56,7 @@ class Plan:
     def make(self, *, prune: bool) -> Json:
         engine, forecast, clock = self._engine, self._forecast, self._simulator.clock
         nodes, shares, stuck = dict(engine.nodes), self._shares(), unreplaceable(engine, clock.now)
+        borrowing = borrowers(engine)
         changes = [change for kind in kinds.KINDS for change in self._declare(kind, prune)]
         self._add_others()
         forecast.run()
@@ -64,6 +65,18 @@ class Plan:
             {"pod": str(engine.pods[uid]), "node": engine.pods[uid].node, "why": why}
             for uid, why in unreplaceable(engine, clock.now).items()
             if uid not in stuck and uid not in forecast.evicted
+        ]
+        removed = {
+            uid: each.pod for uid, each in forecast.evicted.items() if each.reason in ("Drained", "TaintEviction")
+        }
+        lost_pods += [
+            {"pod": str(removed[uid]), "node": removed[uid].node, "why": why}
+            for uid, why in without_room(engine, list(removed.values()), clock.now).items()
+        ]
+        exposed = [
+            {"pod": str(engine.pods[uid]), "node": engine.pods[uid].node, "partition": partition}
+            for uid, partition in borrowers(engine).items()
+            if uid not in borrowing and uid not in forecast.started
         ]
         fits = [
             self._try(document)
@@ -81,6 +94,7 @@ class Plan:
             "evictions": list(self._evictions()),
             "starts": started,
             "noReplacement": lost_pods,
+            "newBorrowers": exposed,
             "shares": list(_share_changes(shares, self._shares())),
             "shutOut": self._shut_out(nodes),
             "heldBack": [each for each in problems if each["reason"] in _GUARDS],

@@ -1,5 +1,6 @@
 """Why a pod waits, or why it is where it is. The result is plain data, which is also what `-o json` prints."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import msgspec
@@ -133,11 +134,13 @@ def _threats(engine: Engine, allocation: Allocation, settings: Settings, now: fl
             notes.append(f"It will be evicted in {max(moment - now, 0):.0f} s. {eviction.message}.")
     if allocation.non_evictable:
         return notes
-    if any(taint.key == names.DRAIN for taint in node.taints):
+    if node.draining:
         notes.append("It will be evicted when its node's turn in a drain comes.")
     partition = cluster.catalog.partitions.valid.get(node.partition)
     reclaims = bool(partition and partition.reclaim)
-    if allocation.borrows(node.partition):
+    if allocation.protection.lasting:
+        notes.append("It is not preemptible, so preemption and reclaim leave it alone.")
+    elif allocation.borrows(node.partition):
         notes.append(
             "It is a borrower there, and "
             + (
@@ -146,9 +149,15 @@ def _threats(engine: Engine, allocation: Allocation, settings: Settings, now: fl
                 else "stays until it ends."
             )
         )
-    elif reclaims and cluster.usage.share_ratio(allocation.decision.queue, node.partition).of_guarantee > 1:
+    elif reclaims and cluster.usage.is_above_guarantee(
+        allocation.decision.queue, node.partition, dict(pod.requests.amounts)
+    ):
         notes.append(
             "Its queue is above its guarantee, so it may be evicted when a queue within its own needs the room."
+        )
+    if now < allocation.protected_until < math.inf:
+        notes.append(
+            f"Its minRuntime keeps preemption and reclaim off for {allocation.protected_until - now:.0f} s more."
         )
     broken = [
         each.text

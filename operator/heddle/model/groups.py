@@ -2,9 +2,10 @@
 
 from datetime import datetime
 
+from heddle.model import names
 from heddle.model.quantity import amount
 from heddle.model.resources import Resource
-from heddle.model.wire import Object, Record
+from heddle.model.wire import NO_LABELS, Labels, Object, Record
 from heddle.model.workloads import Template
 
 # Each convention, with the versions that it may be served under.
@@ -72,10 +73,25 @@ class PodGroup(Object, frozen=True):
         return next((each.key for each in self.spec.scheduling_constraints.topology), None)
 
 
+class _GroupAnnotations(Record, frozen=True, rename={"name": names.VOLCANO_GROUP[0]}):
+    """The others could hold anything, and would end up in snapshots."""
+
+    name: str = ""
+
+
+class _TemplateMeta(Record, frozen=True):
+    labels: Labels = NO_LABELS
+    annotations: _GroupAnnotations = _GroupAnnotations()
+
+
+class _JobTemplate(Template, frozen=True):
+    metadata: _TemplateMeta = _TemplateMeta()
+
+
 class _JobSpec(Record, frozen=True):
     parallelism: int = 1
     completions: int | None = None
-    template: Template = Template()
+    template: _JobTemplate = _JobTemplate()
 
 
 class _JobStatus(Record, frozen=True):

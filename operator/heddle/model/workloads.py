@@ -11,13 +11,7 @@ class _TemplateSpec(Record, frozen=True):
     node_name: str = ""
 
 
-class _TemplateMeta(Record, frozen=True):
-    labels: Labels = NO_LABELS
-    annotations: Labels = NO_LABELS
-
-
 class Template(Record, frozen=True):
-    metadata: _TemplateMeta = _TemplateMeta()
     spec: _TemplateSpec = _TemplateSpec()
 
 

@@ -41,11 +41,11 @@ def succeeded_members(stores: Stores, gang: str, pods: Collection[Pod]) -> int:
     if not jobs:
         return 0
     pod = next(iter(pods))
-    naming = [pair for pair in (*pod.labels.items(), *pod.annotations.items()) if pair[1] == gang]
+    naming = [key for key, value in pod.labels.items() if value == gang]
     began = max(seconds(each.metadata.creation_timestamp) for each in jobs.values())
     for job in stores.jobs.group(_namespace_if_complete, pod.namespace):
         template = job.spec.template.metadata
-        is_member = any(gang in (template.labels.get(key), template.annotations.get(key)) for key, _ in naming)
+        is_member = gang in (template.annotations.name, *map(template.labels.get, naming))
         # One that had ended before the others began belongs to an earlier run under the same name.
         if is_member and seconds(job.status.completion_time) > began:
             jobs[job.key] = job

@@ -1,4 +1,4 @@
-"""Judges the five promises from outside: from the objects, the Events and the statuses. It imports nothing from Heddle."""
+"""Judges the five promises from outside: by objects, Events and statuses. It imports nothing from Heddle."""
 
 import re
 from collections import Counter, defaultdict
@@ -183,7 +183,8 @@ class Oracle:
         is_owed = picture.reclaim and first.may_evict and picture.is_guaranteed(pods)
         others_are_above = any(picture.is_above(queue) for queue in picture.guarantee if queue != first.queue)
         self.seen["owed"] += is_owed and others_are_above
-        said = f"{first.name} waits although it could evict {[each.name for each in min(clear, key=len, default=[])]}: {first.message}"
+        fewest = [each.name for each in min(clear, key=len, default=[])]
+        said = f"{first.name} waits although it could start by evicting {fewest}: {first.message}"
         if any(each.reason == "Preempting" for each in picture.waiting):
             # Only a victim with a long grace period is still there, and room is kept for its preemptor.
             is_quick = any(all(each.grace <= LONG_GRACE for each in victims) for victims in clear)
@@ -199,7 +200,8 @@ class Oracle:
             is_kept_for_another = "is kept for" in first.message and any(
                 HOLDS_ROOM in each.message for each in picture.waiting if each.job != first.job
             )
-            assert is_kept_for_another and not (is_owed and others_are_above), said
+            assert is_kept_for_another, said
+            assert not (is_owed and others_are_above), said
         elif ways and is_owed:
             self.seen["obstacles"] += 1
             names = {word for victims in ways for word in picture.obstacles(victims)}
