@@ -5,7 +5,14 @@ import sys
 import pytest
 
 from heddle.model.caches import verifying_hits
+from tests.simulation.promises import scenario as promises
 from tests.simulation.scenario import Scenario
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_five_promises_hold(seed):
+    with verifying_hits():
+        assert promises.Scenario(seed).play().history
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -1,15 +1,19 @@
 """What may cross the engine's boundary, and what an outside plugin may do."""
 
 import ast
+import contextlib
 import math
+import sys
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 
 import heddle
 from heddle.engine import profiles
-from heddle.framework import Patch, Plugin, Until, Wait
+from heddle.framework import Patch, Plugin, Reason, Until, Wait
 from heddle.model.resources import PODS
 from tests.builders import attribute, gang, node, pod, taint, tolerate
 from tests.unit.test_faults import Faulty
@@ -83,6 +87,8 @@ def test_an_outside_plugin_sees_what_the_manual_shows():
         lambda cluster: cluster.nodes.slots.clear(),
         lambda cluster: cluster.nodes.names.reverse(),
         lambda cluster: cluster.allocations.clear(),
+        lambda cluster: next(iter(cluster.residents[0].values())).pod.spec.node_selector.update(disk="ssd"),
+        lambda cluster: sys.exit(),
     ],
 )
 def test_an_outside_plugin_cannot_change_the_accounts(mistake):
@@ -91,17 +97,40 @@ def test_an_outside_plugin_cannot_change_the_accounts(mistake):
             if cycle.pod.name == "first":
                 mistake(cycle.cluster)
 
-    world = with_plugin(Careless, node("n"), pod("first"), pod("second", cpu=1), kind=Faulty)
-    assert (world.placed(), world.stages) == ({"second": "n"}, ["plugin"])
+    world = with_plugin(Careless, node("n"), pod("old", on="n"), pod("first"), pod("second", cpu=1), kind=Faulty)
+    assert (world.placed().keys(), world.stages) == ({"old", "second"}, ["plugin"])
+
+
+def test_nor_can_it_with_a_write_that_numpy_lets_past_the_flag():
+    class Careless(Plugin):
+        def pre_filter(self, cycle):
+            with contextlib.suppress(ValueError):
+                np.subtract.at(cycle.cluster.resources.free("cpu"), [0], 10**6)
+
+    assert with_plugin(Careless, node("n"), pod("p", cpu=1)).node_of("p")
+
+
+@pytest.mark.parametrize("retry_after", [None, timedelta(seconds=1), 0, -1, math.nan])
+def test_a_reason_with_an_unusable_delay_stops_no_other_pod(retry_after):
+    class Refusing(Plugin):
+        def filter(self, cycle):
+            if cycle.pod.name == "first":
+                yield Reason("no", retry_after=retry_after), cycle.cluster.nodes.present
+
+    assert with_plugin(Refusing, node("n"), pod("first"), pod("second"), kind=Faulty).wait(2).placed() == {
+        "second": "n"
+    }
 
 
 def test_sort_keys_that_cannot_be_compared_stop_no_pod():
     class Muddled(Plugin):
         def queue_sort(self, pod):
-            return {"a": (None, 1), "b": (2, "x"), "c": ("y",), "d": ({},)}[pod.name]
+            return {"a": (None, 1), "b": (2, "x"), "c": ("y",), "d": ({},)}.get(pod.name) or (
+                datetime(2027, 1, 1, tzinfo=UTC if pod.name == "e" else None),
+            )
 
-    world = with_plugin(Muddled, node("n"), *map(pod, "abcd"), kind=Faulty)
-    assert world.placed().keys() == set("abc")
+    world = with_plugin(Muddled, node("n"), *map(pod, "abcdef"), kind=Faulty)
+    assert world.placed().keys() == set("abcef")
     assert "Plugin Muddled failed at queue_sort" in world.diagnosis("d").message
 
 

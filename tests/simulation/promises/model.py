@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 GPU = "nvidia.com/gpu"
 EPSILON = 1e-6
+FALSE_SIZE = 1000  # which pods claim for a gang that has started with one
 LONG_GRACE, MIN_RUNTIME = 600, 200
 
 
@@ -25,7 +26,7 @@ class Pod(NamedTuple):
     gpus: int
     cpus: int
     priority: int
-    minimum: int  # of its gang, as its author meant it; 1 for a pod by itself
+    minimum: int  # of its gang; 1 for a pod by itself
     is_member: bool
     rule: str  # its policy: "rack", "protected", "young" or none
     only_on: str | None
@@ -181,7 +182,7 @@ class Picture:
         if not first.is_member:
             return [[[each] for each in pods[:count]] for count in range(len(pods) + 1)]
         members = self.members(first.job)
-        surplus = max(len(members) - first.minimum, 0)
+        surplus = max(len(members) - max(each.minimum for each in members), 0)
         fewer = (chosen for count in range(surplus + 1) for chosen in itertools.combinations(pods, count))
         return [*([[each] for each in chosen] for chosen in fewer), [members]]
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 
-from tests.simulation.promises.model import EPSILON, GPU, LONG_GRACE, Picture, total
+from tests.simulation.promises.model import EPSILON, FALSE_SIZE, GPU, LONG_GRACE, Picture, total
 
 HOLDS_ROOM = "Room is held for it as it frees up"
 GIVES_WAY = ("be evicted again for", "blocks a reclaim from it")
@@ -48,8 +48,9 @@ class Oracle:
             f"{name} passes a maximum"
         )
         had_room_kept = name in self._freed_for or pod.reason == "Preempting" or HOLDS_ROOM in pod.message
-        completes_a_gang = pod.is_member and len(picture.members(pod.job)) < pod.minimum
-        if pod.gpus and not (had_room_kept or completes_a_gang or self._held()):
+        completes_a_gang = pod.is_member and len(picture.members(pod.job)) < pod.minimum < FALSE_SIZE
+        shares_are_moving = self._world.node_came_at == picture.now  # the new node may have had no label yet
+        if pod.gpus and not (had_room_kept or completes_a_gang or shares_are_moving or self._held()):
             self._keeps_the_order(picture, pod)
         self._last_start = pod.job, self._world.now
 
@@ -162,7 +163,7 @@ class Oracle:
     def _gangs_are_whole(self, picture):
         for job, pod in {each.job: each for each in picture.pods if each.is_member}.items():
             members = picture.members(job)
-            if not 0 < len(members) < picture.minimum(pod):
+            if not 0 < len(members) < picture.minimum(pod) or pod.minimum == FALSE_SIZE:
                 continue
             assert job in self._world.bereaved, f"gang {job} is split"
             self.seen["short gangs"] += 1

@@ -26,7 +26,7 @@ from tests.builders import (
     policy,
     queue,
 )
-from tests.simulation.promises.model import LONG_GRACE, MIN_RUNTIME, total
+from tests.simulation.promises.model import FALSE_SIZE, LONG_GRACE, MIN_RUNTIME, total
 from tests.simulation.promises.oracle import Oracle
 from tests.unit.world import World
 
@@ -45,6 +45,7 @@ class Scenario(World):
         self.jobs = {}  # by name: the template of a service, or None
         self.cursed, self.bereaved = set(), set()  # the jobs that cannot be bound, and that have lost a member
         self.own_failures = Counter()
+        self.node_came_at = None
         sizes = [rng.choice([4, 4, 8]) for _ in range(rng.randint(2, 4))]
         nodes = [self._node(number, gpus) for number, gpus in enumerate(sizes)]
         override = {"overrideBudgetsAfter": "30s"} if rng.random() < 0.3 else {}
@@ -145,7 +146,7 @@ class Scenario(World):
             "terminationGracePeriodSeconds": 86_400 if rng.random() < 0.04 else rng.choice([1, 20]),
         }
         count, others, self.jobs[name] = 1, [], None
-        match rng.choices(["single", "replicas", "gang", "service", "hog"], [8, 3, 7, 2, 0.5])[0]:
+        match rng.choices(["single", "replicas", "gang", "service", "hog", "liar"], [8, 3, 7, 2, 0.7, 1])[0]:
             case "single":
                 labels["job"] = rng.choice(["none"] * 8 + ["protected", "young"])
                 if rng.random() < 0.25:
@@ -161,6 +162,9 @@ class Scenario(World):
                 self.jobs[name] = self._job(name, 1, pod("", labels, **fields)) | {"kind": "ReplicaSet"}
                 self.jobs[name]["metadata"]["namespace"] = "default"
                 self._replace_service(name)
+                return
+            case "liar":
+                self._start_small_and_claim_to_be_large(name, labels, fields | {"gpus": 1})
                 return
             case "hog" if not any(each.cpus > 1 for each in self.oracle.picture().pods):
                 fields |= {"gpus": 0, "cpu": 900}
@@ -182,6 +186,14 @@ class Scenario(World):
         return count, [
             {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": name}, "spec": spec}
         ]
+
+    def _start_small_and_claim_to_be_large(self, name, labels, fields):
+        def member(number, size):
+            return pod(f"{name}-{number}", labels | {GANG: name, GANG_SIZE: str(size), "minimum": str(size)}, **fields)
+
+        if self.put(member(0, 1)).wait(1).node_of(f"{name}-0"):
+            self.oracle.disturbed()
+            self.put(*(member(number, FALSE_SIZE) for number in range(1, 6)))
 
     def _replace_service_soon(self, event):
         name = event.body["metadata"]["labels"]["id"]
@@ -210,7 +222,11 @@ class Scenario(World):
     def _fail_in_part(self):
         """All members of a gang succeed but one, which fails."""
         picture = self.oracle.picture()
-        gangs = [members for name in self.jobs if len(members := picture.members(name)) > 1 and members[0].is_member]
+        gangs = [
+            members
+            for name in self.jobs
+            if ("Job", name) in self.objects and len(members := picture.members(name)) > 1 and members[0].is_member
+        ]
         if whole := [
             each
             for each in gangs
@@ -240,6 +256,7 @@ class Scenario(World):
         self.drop("Node", name).drop("Pod", *(each.name for each in lost))
         self.bereaved.update(each.job for each in lost)
         self.own_failures.update(each.job for each in lost)
+        self.node_came_at = self.now
         self.put(self._node(100 + next(self._names), self.rng.choice([4, 8])))
 
     def _drain(self):
