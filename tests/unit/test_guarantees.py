@@ -3,7 +3,27 @@
 import pytest
 
 from heddle.model.wire import timestamp
-from tests.builders import GPU, QUEUE, attribute, budget, gang, namespace, node, partition, pod, policy, queue
+from heddle.sandbox.nodes import with_dra
+from heddle.simulator.claims import ResourceClaimController
+from tests.builders import (
+    GPU,
+    PARTITION,
+    QUEUE,
+    RACK,
+    apart,
+    attribute,
+    budget,
+    claiming,
+    devices,
+    gang,
+    namespace,
+    node,
+    partition,
+    pod,
+    policy,
+    queue,
+    resource_claim,
+)
 from tests.unit.lab import Lab, batch_job, of, on, pods
 from tests.unit.test_gangs import group
 from tests.unit.world import World
@@ -250,3 +270,83 @@ def test_a_node_that_node_names_cannot_get_is_a_conflict():
     status = world.status("Partition", "b")
     assert (status["reason"], 'stays in partition "a"' in status["message"]) == ("Conflict", True)
     assert world.add(partition("b", nodeNames=["n"], priority=1)).status("Partition", "b")["status"] == "True"
+
+
+def test_jobs_that_are_each_above_in_another_resource_do_not_evict_each_other():
+    lab = Lab(2, pod("c", of("c"), gpus=8, cpu=1), a=25, b=25, c=50, live=True)
+    lab.add(batch_job("x", 1, of("a"), gpus=4, cpu=28, memory="32Gi")).wait(10)
+    assert not lab.add(batch_job("y", 1, of("b"), gpus=4, cpu=8, memory="100Gi")).wait(600).evicted
+
+
+def test_nor_do_gangs_that_are_each_above_in_another_partition():
+    def spanning(name, team, home, away):
+        own = of(team) | {"heddle.dev/gang": name, "heddle.dev/gang-size": "2"}
+        return [batch_job(f"{name}-{at}", 1, own | {PARTITION: at}, gpus=gpus) for at, gpus in ((home, 8), (away, 4))]
+
+    second = node("m", {"pool": "two"}, gpus=8), partition("two", reclaim=True)
+    lab = Lab(1, *second, queue("a", gpu=100, two=0), queue("b", gpu=0, two=100), live=True)
+    assert (
+        not lab.add(*spanning("x", "a", "gpu", "two")).wait(10).add(*spanning("y", "b", "two", "gpu")).wait(600).evicted
+    )
+
+
+def test_a_job_does_not_start_above_its_memory_guarantee_only_to_be_reclaimed():
+    lab = Lab(1, pod("old", of("c"), cpu=32, gpus=8), a=50, b=50, c=0, live=True)
+    lab.add(
+        batch_job("big", 1, of("a"), gpus=4, cpu=16, memory="120Gi"),
+        batch_job("prep", 1, of("b"), cpu=8, memory="32Gi"),
+    )
+    assert (lab.wait(300).evicted, lab.running()) == (["old"], ["prep-0"])
+
+
+def test_a_gang_takes_its_guarantee_from_a_sibling_and_from_outside_their_parent_at_once():
+    tree = queue("a", parent="eng", gpu=50), queue("b", parent="eng", gpu=50)
+    lab = Lab(4, *tree, eng=50, ops=50).add(*pods("b", 12)).add(*pods("ops", 20))
+    lab.add(*gang("job", 8, labels=of("a"), gpus=1)).finish_evictions()
+    assert [len(lab.placed(prefix)) for prefix in ("job", "b", "ops")] == [8, 8, 16]
+
+
+def test_one_member_that_is_not_preemptible_holds_its_gang_to_the_guarantee():
+    members = [*gang("g", 3, 1, labels=of("a", job="p"), cpu=1), *gang("g", 3, 2, 1, labels=of("a"), gpus=8)]
+    assert not Lab(2, policy("p", preemptible=False), *members, a=25, b=75).placed()
+    late = Lab(2, *members, a=25, b=75).add(policy("p", preemptible=False))
+    assert len(late.add(*pods("b", 1, gpus=8)).evicted) == 3
+
+
+@pytest.mark.parametrize(
+    ("in_the_way", "shares"),
+    [
+        (pods("a", 1, gpus=0, cpu=30), {"a": {GPU: 0}, "b": {GPU: 8}}),
+        (pods("a", 1, gpus=0, cpu=1, affinity=apart(RACK, **{QUEUE: "b"})), {"a": 0, "b": 100}),
+        (pods("a", 110, gpus=0, cpu="10m"), {"a": 0, "b": 100}),
+    ],
+    ids=["cpus", "anti-affinity", "pod slots"],
+)
+def test_pods_without_gpus_and_without_a_guarantee_make_way_for_a_gpu_guarantee(in_the_way, shares):
+    lab = Lab(1, *in_the_way, **shares).add(pod("job", of("b"), gpus=8, cpu=8))
+    assert (len(lab.evicted), lab.finish_evictions().node_of("job")) == (1, "n0")
+
+
+@pytest.mark.parametrize(
+    ("theirs", "own"),
+    [
+        ({}, {"affinity": apart(RACK, k="v")}),
+        ({"affinity": apart(RACK, **{QUEUE: "b"})}, {}),
+        ({"annotations": {"heddle.dev/tags": "x"}}, {"annotations": {"heddle.dev/placement": "NOTIN,RACK,all/x"}}),
+    ],
+)
+def test_victims_may_be_elsewhere_in_the_rack(theirs, own):
+    lab = Lab(2, *pods("a", 2, labels={"k": "v"}, gpus=8, **theirs), a=0, b=100).add(pod("job", of("b"), gpus=8, **own))
+    assert len(lab.wait(12).evicted) == 2
+    assert lab.diagnosis("job").condition == "Preempting"
+    assert lab.finish_evictions().node_of("job")
+
+
+def test_pods_that_share_a_claim_are_reclaimed_together():
+    lab = Lab(0, *with_dra([node("d", {"pool": "gpu"}, gpus=8)]), a=0, b=100, live=True)
+    ResourceClaimController(lab.api, lab.clock)
+    lab.add(resource_claim("shared", devices(8)), *pods("a", 2, gpus=0, cpu=1, resourceClaims=claiming("shared"))).wait(
+        2
+    )
+    lab.add(resource_claim("own", devices(4)), pod("job", of("b"), cpu=1, resourceClaims=claiming("own")))
+    assert lab.wait(60).running() == ["job"]

@@ -3,7 +3,7 @@
 import pytest
 
 from heddle.engine import measures
-from tests.builders import GPU, gang, pod, queue
+from tests.builders import GPU, RACK, apart, gang, job_of, pod, policy, queue
 from tests.unit.lab import Lab, lasting, of, on, pods
 
 SHORT, LONG = (300, 900), (3600, 14_400)
@@ -103,3 +103,22 @@ def test_what_is_held_is_a_figure_of_its_own():
 def test_nor_does_a_nomination_count_as_running():
     lab = Lab(1, pod("low", of("a"), gpus=8), a=100).add(pod("high", of("a"), gpus=8, priority=9))
     assert (lab.figures("a")["used"], lab.figures("a")["held"], lab.status("Queue", "a")["runningApps"]) == (8, 8, 1)
+
+
+@pytest.mark.parametrize(
+    ("small", "large"),
+    [(of("a", job="p"), {}), (of("a", k="v"), {"affinity": apart(RACK, k="v")})],
+    ids=["not preemptible", "anti-affinity in a rack"],
+)
+def test_a_large_pod_starts_behind_small_ones_that_it_must_outwait_on_several_nodes(small, large):
+    lab = Lab(3, policy("p", preemptible=False), a={GPU: 8}, b={GPU: 16}, live=True)
+    for number in range(4):
+        template = pod("", small, gpus=2, **lasting(120), **on(f"n{number % 3}"))
+        lab.add(job_of(f"s{number}", template, parallelism=1, completions=9999)).wait(30)
+    assert lab.add(pod("big", of("a", job=small.get("job", "")), gpus=8, **large)).wait(400).node_of("big")
+
+
+def test_a_queues_small_pods_do_not_starve_its_gang_at_the_maximum_while_another_queue_is_above():
+    lab = Lab(3, *pods("b", 2, gpus=8), a=({GPU: 8}, {GPU: 8}), b={GPU: 8}, live=True)
+    lab.stream("a", SHORT, 900)
+    assert lab.add(*gang("big", 2, labels=of("a"), gpus=4)).stream("a", SHORT, 3600, until="big-0")

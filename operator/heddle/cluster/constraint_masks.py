@@ -43,6 +43,11 @@ def _counted(count: Count, app: str, placed: bool) -> tuple[Expr, Expr]:
     return pods, all_of(pods, Not(Has(HELD)))
 
 
+def counted_against(count: Count, pod: PodFacts) -> Expr:
+    """The pods that count against a waiting pod's upper limit."""
+    return _counted(count, pod.app, False)[0]
+
+
 def _in_range(cluster: Cluster, count: Count, pod: PodFacts, placed: bool) -> Mask:
     nodes = cluster.nodes
     column = None if count.scope == "NODE" else nodes.label(cluster.config.scopes.key(count.scope))

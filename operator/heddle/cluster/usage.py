@@ -47,7 +47,7 @@ class Excess(NamedTuple):
     queue: str
     resource: str
     limit: float
-    of_namespace: bool
+    kind: str  # of the account, if the limit is for just one: a namespace's, or PROTECTED
     over: float  # by how much
     alone: bool  # the demand would exceed the limit by itself
 
@@ -171,18 +171,17 @@ class Usage:
                     limit = limits[resource]
                     total = amount + sum(self.account(kind, name, partition)[resource] for kind in counted)
                     if exceeds(total, limit):
-                        of_namespace, over = counted == (namespace,), total - limit * (1 + TOLERANCE)
-                        return Excess(name, resource, limit, of_namespace, over, exceeds(amount, limit))
+                        return _excess(name, resource, limit, namespace * (counted == (namespace,)), amount, total)
         return None
 
-    def unguaranteed(self, queue: str, partition: str, demand: Demand) -> str | None:
-        """A resource in which the queue's non-preemptible work, with this demand, would pass its guarantee."""
+    def unguaranteed(self, queue: str, partition: str, demand: Demand) -> Excess | None:
+        """Where the queue's non-preemptible work, with this demand, would pass its guarantee."""
         share, used = self.shares(partition).get(queue), self.account(PROTECTED, queue, partition)
         guarantee = share.guarantee if share else {}
         for resource, amount in sorted(demand, key=lambda pair: pair[0] not in names.GPUS):
             is_measured = resource in guarantee or resource in names.GPUS
             if is_measured and exceeds(used[resource] + amount, guarantee.get(resource, 0)):
-                return resource
+                return _excess(queue, resource, guarantee.get(resource, 0), PROTECTED, amount, used[resource] + amount)
         return None
 
     def is_above_guarantee(self, queue: str, partition: str, resources: Iterable[str]) -> bool:
@@ -243,6 +242,10 @@ class Usage:
             for queue_node in path:
                 self.running_apps[queue_node.name] += sign
         return accounts
+
+
+def _excess(queue: str, resource: str, limit: float, kind: str, amount: int, total: int) -> Excess:
+    return Excess(queue, resource, limit, kind, total - limit * (1 + TOLERANCE), exceeds(amount, limit))
 
 
 def _kinds(allocation: Allocation, partition: str, queue_node: QueueNode) -> tuple[str, ...]:

@@ -211,7 +211,8 @@ class Intake:
         self.changes += 1
         try:
             known = allocation and (allocation.decision, allocation.protection)
-            if not pod.node or known != (self._decision(pod), self.scheduler.resolver.protection(pod)):
+            decision = self._decision(pod) if pod.node else None
+            if not decision or known != (decision, self.scheduler.resolver.protection(pod, decision)):
                 self._pass_on(pod)
         except Exception as error:
             self._pass_on_stand_in(pod, error)
@@ -229,7 +230,7 @@ class Intake:
         cluster, evictions = self.cluster, self.scheduler.evictions
         self.scheduler.forget(pod.uid)
         slot, before = cluster.slot(pod.node), cluster.allocations.get(pod.uid)
-        protection = self.scheduler.resolver.protection(pod)
+        protection = self.scheduler.resolver.protection(pod, decision)
         if not (before and before.protection == protection and cluster.update_in_place(before, pod, decision, slot)):
             if before:
                 cluster.remove(before)

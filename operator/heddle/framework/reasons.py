@@ -97,6 +97,7 @@ LARGER_THAN_QUEUE = Reason(
 UNGUARANTEED = Reason(
     'barred because it is not preemptible, and such pods of queue "{}" must fit in its guarantee of {}',
     (Change.NODE, Change.QUOTA),
+    preemptible=True,
     condition=QUEUE_IS_FULL,
 )
 UNCOUNTED = Reason("not ready, cordoned or drained, and so outside its queue's share")

@@ -2,7 +2,7 @@
 
 from heddle.framework import Plugin, Reason, Rejections, reasons
 from heddle.framework.cycle import CycleState
-from heddle.framework.quota import over_guarantee, over_quota
+from heddle.framework.quota import over_quota
 from heddle.queues.tree import QueueNode
 
 
@@ -31,13 +31,15 @@ class Queue(Plugin):
         if not (name := cycle.decision.queue):
             return
         usage, healthy, partition = cycle.cluster.usage, cycle.cluster.nodes.healthy, cycle.settings.partition
-        demand = cycle.pod.requests.amounts
-        if cycle.settings.protection.lasting and (resource := usage.unguaranteed(name, partition, demand)):
-            yield over_guarantee(name, resource, usage.shares(partition)[name]), cycle.reach
-        if not cycle.ignores_maxima and (excess := usage.excess(name, partition, cycle.pod.namespace, demand)):
-            # As a reason about nodes, it leaves a pod for an empty partition Unschedulable.
-            yield over_quota(excess), healthy & cycle.reach
-        if usage.shares(partition)[name].limits or cycle.settings.protection.lasting:
+        demand, protected = cycle.pod.requests.amounts, cycle.decision.protected
+        if protected and cycle.settings.lenders:
+            yield reasons.OUTSIDE_PARTITION.of(partition), ~cycle.home
+        if not cycle.ignores_maxima:
+            excess = usage.unguaranteed(name, partition, demand) if protected else None
+            if excess := excess or usage.excess(name, partition, cycle.pod.namespace, demand):
+                # As a reason about nodes, it leaves a pod for an empty partition Unschedulable.
+                yield over_quota(excess), healthy & cycle.reach
+        if protected or usage.shares(partition)[name].limits:
             yield reasons.UNCOUNTED, ~healthy
 
     @staticmethod

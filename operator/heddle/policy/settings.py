@@ -33,6 +33,10 @@ class Protection(Record, frozen=True, cache_hash=True):
     lasting: bool = False  # it is not preemptible
     min_runtime: int = 0
 
+    def within(self, decision: Decision) -> "Protection":
+        """A gang goes whole, so its members keep the protection that they were placed with for one another's sake."""
+        return Protection(True, self.min_runtime) if decision.protected and decision.gang else self
+
 
 UNPROTECTED = Protection()
 
@@ -120,13 +124,12 @@ class Resolver:
         protection = _protection(policies)
         if protection.lasting:
             decision = replace(decision, protected=True)
-        may_borrow = self._shared and partition == names.DEFAULT and not protection.lasting
         own_placement = pod.annotations.get(names.PLACEMENT, "").strip() or None
         execution = choose(None, policies, lambda policy: policy if policy.during_execution else None)
         settings = Settings(
             policies=policies,
             partition=partition,
-            lenders=self._lenders(pod, policies) if may_borrow else frozenset(),
+            lenders=self._lenders(pod, policies) if self._shared and partition == names.DEFAULT else frozenset(),
             profile=self._profile(pod, policies),
             granted=_granted(pod.spec.tolerations, policies, declared.node_settings.taints if declared else ()),
             constraints=constraints.gather(policies, own_placement, decision.tags, decision.app_tags),
@@ -144,8 +147,8 @@ class Resolver:
         # A gang whose minimum is not known has no surplus, and so is evicted whole.
         return shared(replace(decision, gang_size=gang.size or MAX_GANG) if gang else decision)
 
-    def protection(self, pod: Pod) -> Protection:
-        return _protection(self._matching(self._protecting, pod))
+    def protection(self, pod: Pod, decision: Decision) -> Protection:
+        return _protection(self._matching(self._protecting, pod)).within(decision)
 
     def current_queue(self, pod: Pod, decision: Decision) -> str:
         """A pod that was charged to `default` for lack of a Queue moves to the one that admits it now."""

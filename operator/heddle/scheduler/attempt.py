@@ -170,7 +170,7 @@ class Attempt:
         gave_way = not diagnosis.message.startswith(failed.message)
         if diagnosis.condition == PREEMPTING or gave_way or not (lacks_room or self._released):
             return diagnosis
-        is_explained = diagnosis.message != failed.message
+        is_explained = diagnosis.message != failed.message or Change.NODE not in failed.wakes  # as by maxRunningApps
         if self._reserver.reserve(shortfall, rights, self._released):
             diagnosis = diagnosis.noting(reasons.ROOM_IS_HELD, 4 * REPLAN_EVERY)
         # Being overtaken lets it reserve, and less use may let it pass over a reservation.

@@ -107,7 +107,7 @@ class CycleRunner:
             _unreserve(queued, cycle, node)
             return unschedulable(reason)
         cycle.rejections = []  # thousands of pods can be assumed at once, and these are large
-        protection = queued.settings.protection
+        protection = queued.settings.protection.within(cycle.decision)
         allocation = self.cluster.allocate(queued.pod, cycle.decision, slot, State.ASSUMED, protection, cycle.marks)
         assumed = self.assumed[queued.pod.uid] = AssumedPod(queued, cycle, node, allocation)
         return assumed

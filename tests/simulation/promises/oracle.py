@@ -1,5 +1,6 @@
 """Judges the five promises from outside: by objects, Events and statuses. It imports nothing from Heddle."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
 
@@ -18,14 +19,17 @@ class Oracle:
         self._freed_for = {}  # by pod that has evicted: its job
         self._evictions = defaultdict(list)  # of this instant, by preemptor
         self._before = {}  # by victim: the picture before it went, what was held then, and the last start
+        self._blocking = set()  # the queues whose budget was all that blocked a reclaim, when all was last at rest
         self._rounds = Counter()  # by job that cannot be bound
 
     def picture(self):
         return Picture(self._world.objects, self._world.now)
 
-    def disturbed(self):
+    def disturbed(self, *, by_arrival=False):
         """Somebody other than the scheduler has changed something."""
         self.judge_evictions()
+        if not by_arrival:
+            self._blocking.clear()
         self._disturbed_at, self._last_start = self._world.now, None
         self._freed_for.clear()
 
@@ -52,6 +56,9 @@ class Oracle:
         shares_are_moving = self._world.node_came_at == picture.now  # the new node may have had no label yet
         if pod.gpus and not (had_room_kept or completes_a_gang or shares_are_moving or self._held()):
             self._keeps_the_order(picture, pod)
+        grows = pod.gpus and not pod.budget and not picture.is_guaranteed([pod])
+        assert not (grows and pod.queue in self._blocking), f"{name} starts while its queue's budget blocks a reclaim"
+        self._blocking.clear()
         self._last_start = pod.job, self._world.now
 
     def _keeps_the_order(self, picture, pod):
@@ -84,6 +91,7 @@ class Oracle:
             self.judge_evictions()
 
     def evicted(self, name, message):
+        self._blocking.clear()
         if found := re.search(r"(?:and|because) default/(\S+) (?:is within|has a higher)", message):
             self._evictions[found[1]].append(name)
 
@@ -124,6 +132,12 @@ class Oracle:
         for name, group in groups.items():
             staying = [each for each in picture.running if each not in victims or each in group]
             assert not picture.fits(pods, staying + slow), f"{name} was not needed for {first.name}"
+        for name, group in groups.items() if len(pods) == 1 else ():
+            others = [each for each in picture.running if each not in victims]
+            surplus = len(group) - max(each.minimum for each in group)
+            for fewer in itertools.combinations(group, max(surplus, 0)) if len(group) > 1 else ():
+                staying = others + [each for each in group if each not in fewer] + slow
+                assert not picture.fits(pods, staying), f"the surplus of gang {name} was enough for {first.name}"
         if last_start and max(each.created for each in pods) < last_start[1] - 1:
             just_started = {
                 each.job for each in reclaimed if each.bound_at >= int(last_start[1]) and each.rule != "young"
@@ -202,7 +216,8 @@ class Oracle:
                 HOLDS_ROOM in each.message for each in picture.waiting if each.job != first.job
             )
             assert is_kept_for_another, said
-            assert not (is_owed and others_are_above), said
+            peer_holds = any(HOLDS_ROOM in each.message and each.queue == first.queue for each in picture.waiting)
+            assert not (is_owed and others_are_above) or (peer_holds and first.reason == "QueueFull"), said
         elif ways and is_owed:
             self.seen["obstacles"] += 1
             names = {word for victims in ways for word in picture.obstacles(victims)}
@@ -213,6 +228,9 @@ class Oracle:
                 for victims in ways
             )
             assert not (only_budgets and "overrideBudgetsAfter" in picture.spec), f"{first.name} waits for a budget"
+            if only_budgets and (named := re.search(r"PodDisruptionBudget default/(\S+) does not", first.message)):
+                self._blocking |= {each.queue for each in picture.running if each.budget == named[1]} - {first.queue}
+                self.seen["budgets that block"] += 1
 
     def _holds_no_room_in_vain(self, picture, pods):
         first = pods[0]

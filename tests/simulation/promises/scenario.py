@@ -46,7 +46,7 @@ class Scenario(World):
         self.cursed, self.bereaved = set(), set()  # the jobs that cannot be bound, and that have lost a member
         self.own_failures = Counter()
         self.node_came_at = None
-        sizes = [rng.choice([4, 4, 8]) for _ in range(rng.randint(2, 4))]
+        sizes = [rng.choice([4, 4, 8]) for _ in range(rng.randint(2, 5))]
         nodes = [self._node(number, gpus) for number, gpus in enumerate(sizes)]
         override = {"overrideBudgetsAfter": "30s"} if rng.random() < 0.3 else {}
         rules = [
@@ -84,13 +84,14 @@ class Scenario(World):
             self._finish: 18,
             self._fail_in_part: 4,
             self._lose_gpu: 2,
-            self._lose_node: 2,
+            self._lose_node: 4,
             self._drain: 2,
             self._restart: 3,
         }
         for _ in range(STEPS):
-            self.oracle.disturbed()
-            self.rng.choices(list(actions), list(actions.values()))[0]()
+            (action,) = self.rng.choices(list(actions), list(actions.values()))
+            self.oracle.disturbed(by_arrival=action == self._arrive and len(self.jobs) < MOST_JOBS)
+            action()
             self.wait(self.rng.choice([0.5, 3]))
             if self.rng.random() < 0.6:
                 self._come_to_rest()
@@ -168,7 +169,7 @@ class Scenario(World):
                 return
             case "hog" if not any(each.cpus > 1 for each in self.oracle.picture().pods):
                 fields |= {"gpus": 0, "cpu": 900}
-        if rng.random() < 0.1:
+        if rng.random() < 0.15:
             labels["budget"] = name
             others.append(budget(name, 0, budget=name))
         self.put(*others, self._job(name, count, pod("", labels, **fields)))
@@ -176,7 +177,7 @@ class Scenario(World):
     def _gang(self, name, labels, fields):
         rng = self.rng
         minimum, fields["gpus"] = rng.randint(2, 3), rng.choice([1, 2, 4])
-        labels |= {"minimum": str(minimum), "job": rng.choice(["none", "none", "rack"])}
+        labels |= {"minimum": str(minimum), "job": rng.choice(["none", "rack"])}
         count = minimum + rng.choice([0, 0, 2])
         if rng.random() < 0.7:
             labels |= {GANG: name, GANG_SIZE: str(minimum)}
@@ -251,7 +252,8 @@ class Scenario(World):
 
     def _lose_node(self):
         """One goes with its pods, and another comes."""
-        name = self.rng.choice(self._nodes())
+        in_racks = [each.node for each in self.oracle.picture().running if each.rule == "rack"]
+        name = self.rng.choice(in_racks or self._nodes())
         lost = [each for each in self.oracle.picture().pods if each.node == name]
         self.drop("Node", name).drop("Pod", *(each.name for each in lost))
         self.bereaved.update(each.job for each in lost)

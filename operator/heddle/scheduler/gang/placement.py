@@ -56,8 +56,15 @@ class _GangPlacer:
         spare = max(len(gang.waiting) + len(gang.members) - gang.quorum.size, 0)
         size = gang.quorum.size
         start = gang.minimum if gang.minimum < size else 0
+        protections = (
+            *(each.settings.protection for each in gang.waiting),
+            *(each.protection for each in gang.members),
+        )
+        is_shielded = size > 1 and any(each.lasting for each in protections)  # its GPUs must then fit the guarantee
         for queued in gang.waiting:
-            queued.decision = replace(queued.settings.decision, gang_size=size, gang_start=start, gang_spare=spare)
+            own = queued.settings.decision
+            protected = own.protected or (is_shielded and queued.gpus > 0)
+            queued.decision = replace(own, gang_size=size, gang_start=start, gang_spare=spare, protected=protected)
         match gang.phase:
             case Phase.DRIVER_FIRST:
                 return self._start_driver()

@@ -16,12 +16,12 @@ from heddle.framework.diagnosis import Diagnosis
 from heddle.scheduler.budgets import Disruptions
 from heddle.scheduler.cycle import AssumedPod, CycleRunner
 from heddle.scheduler.dryrun import DryRun, would_fit
-from heddle.scheduler.gang.limits import over_maximum
+from heddle.scheduler.gang.limits import first_excess
 from heddle.scheduler.gang.search import Search
 from heddle.scheduler.preemption.policy import Toll, Victim, VictimPolicy, joined, pods_of
 from heddle.scheduler.preemption.quota import QuotaSearch
 from heddle.scheduler.preemption.victims import Candidate, NodeSearch, VictimSearch
-from heddle.scheduler.queue.pods import QueuedPod, demands
+from heddle.scheduler.queue.pods import QueuedPod
 
 # How many nodes' victims are compared: for a pod by itself, and for each of several.
 COMPARED, COMPARED_IN_A_GANG = 12, 3
@@ -97,7 +97,7 @@ class Nominator:
         # With no need of any victim, room is worth holding only for devices that a claim has yet to give back.
         awaits_devices = pod.claims and not self._pods[0].extender_result
         if candidates is None and (
-            awaits_devices or not self._needs_victims or over_maximum(self._runner.cluster, self._pods)
+            awaits_devices or not self._needs_victims or first_excess(self._runner.cluster, self._pods)
         ):
             yield _Proposal(self._toll)
         for candidate in candidates or ():
@@ -119,21 +119,19 @@ class Nominator:
 
     def _within_maxima(self, proposal: _Proposal) -> list[Victim] | None:
         """Its victims, and those that it takes for the pods to stay within their queues' maxima."""
-        usage, victims, toll = self._runner.cluster.usage, proposal.victims, proposal.toll
-        if not over_maximum(self._runner.cluster, self._pods):
+        cluster, victims, toll = self._runner.cluster, proposal.victims, proposal.toll
+        if not first_excess(cluster, self._pods):
             return victims
-        namespace = self._pods[0].pod.namespace
         policies = {(each.decision.queue, each.decision.partition): self._policies[each.shape] for each in self._pods}
         with DryRun(self._runner) as dry_run:
             dry_run.remove(pods_of(victims))
-            for (queue, partition), demand in demands(self._pods).items():
-                while queue in usage.shares(partition) and (
-                    excess := usage.excess(queue, partition, namespace, demand.items())
+            while over := first_excess(cluster, self._pods):
+                excess, queue, partition = over
+                if excess.alone or not (
+                    found := QuotaSearch(dry_run, policies[queue, partition], excess, partition).run(toll)
                 ):
-                    search = QuotaSearch(dry_run, policies[queue, partition], excess, partition, namespace)
-                    if excess.alone or not (found := search.run(toll)):
-                        return None
-                    victims, toll = reduce(joined, found[0], victims), found[1]
+                    return None
+                victims, toll = reduce(joined, found[0], victims), found[1]
         return victims
 
     def _make_room(

@@ -192,6 +192,11 @@ class EvictionPolicy(VictimPolicy):
             elif resource not in limits:
                 above &= cluster.resources.free(resource)[table.slot] < amount
             over |= above
+        without_gpus = np.logical_and.reduce([table.requests(each) == 0 for each in rights.telling])
+        if (without_gpus & self._running).any():
+            over |= without_gpus & table.in_queues(rights.displaces_cpu_work)
+        if over.any():
+            self._breaching |= table.in_queues(rights.is_remote)
         counted: Mask = over & cluster.nodes.members(rights.partition)[table.slot]
         return counted
 
@@ -278,7 +283,7 @@ class EvictionPolicy(VictimPolicy):
     def obstacles(self, victim: Victim, planned: Disruptions) -> Iterator[Obstacle]:
         now, evictions = self._runner.now, self._evictions
         for each in victim.pods:
-            if each.protected_until == math.inf and self._stays_protected(each):
+            if each.protected_until == math.inf and self._stays_protected(each, victim.pods):
                 yield Obstacle(f"{each.pod} is not preemptible")
             elif now < each.protected_until < math.inf:
                 yield Obstacle(f"{each.pod} has not run for its minRuntime", until=each.protected_until)
@@ -287,10 +292,12 @@ class EvictionPolicy(VictimPolicy):
         if budget := evictions.budgets.objection([each.pod for each in victim.pods], planned):
             yield budget
 
-    def _stays_protected(self, allocation: Allocation) -> bool:
+    def _stays_protected(self, allocation: Allocation, group: list[Allocation]) -> bool:
         """A pod that became non-preemptible while it ran was never held to the guarantee, and so is now."""
         if allocation.decision.protected:
             return True
+        if any(each.pod.requests.gpus and not each.protection.lasting for each in group):
+            return False
         home, nothing_more = self._rights.partition, [(name, 0) for name, _ in allocation.pod.requests.amounts]
         usage = self._runner.cluster.usage
         return not (allocation.decision.borrowed or usage.unguaranteed(allocation.decision.queue, home, nothing_more))

@@ -64,10 +64,15 @@ class Precedence:
     def _objection(self, started: list[Allocation]) -> Diagnosis | None:
         if not self._may_object():
             return None
+        usage = self._cluster.usage
         alike = {(each.decision, self._partition(each), each.pod.requests, each.pod.owner): each for each in started}
         exposed = [each for each in alike.values() if self._is_above(each)]
         for each in exposed if self._context.blockades else ():
-            if budget := self._context.blockades.barring(each, self._partition(each)):
+            asked = dict(each.pod.requests.amounts)
+            is_growth = each.decision.borrowed or usage.is_above_guarantee(
+                each.decision.queue, self._partition(each), asked
+            )
+            if is_growth and (budget := self._context.blockades.barring(each, self._partition(each))):
                 return unschedulable(reasons.BLOCKS_RECLAIM.of(each.decision.queue, budget))
         for partition, queue in {
             (self._partition(each), each.decision.queue): None for each in exposed if not each.decision.borrowed
@@ -84,15 +89,17 @@ class Precedence:
         return node.partition if node else ""
 
     def _is_above(self, allocation: Allocation) -> bool:
-        """Whether it is a borrower, or its queue is above the guarantee, in a partition that reclaims."""
+        """Whether it is a borrower, or its queue is above the guarantee in anything, in a partition that reclaims."""
         partition, decision = (
             self._cluster.catalog.partitions.valid.get(self._partition(allocation)),
             allocation.decision,
         )
         if not (partition and partition.reclaim and decision.queue) or decision.protected:
             return False
-        asked = dict(allocation.pod.requests.amounts)
-        return decision.borrowed or self._cluster.usage.is_above_guarantee(decision.queue, partition.name, asked)
+        usage, asked = self._cluster.usage, allocation.pod.requests.amounts
+        return decision.borrowed or any(
+            usage.is_above_guarantee(decision.queue, partition.name, [name]) for name, _ in asked
+        )
 
     def _owed(self, partition: str, but_for: str) -> Iterator[list[QueuedPod]]:
         """The jobs of other queues that may fit in what those have left of their guarantees."""

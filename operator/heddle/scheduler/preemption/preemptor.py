@@ -15,6 +15,7 @@ from heddle.scheduler.eviction import BUDGET_OVERRIDDEN, Eviction
 from heddle.scheduler.gang.limits import over_maximum
 from heddle.scheduler.holds import HeldRoom, Hold, HoldKind
 from heddle.scheduler.preemption.blockades import Blockade, Blocker
+from heddle.scheduler.preemption.conflicts import Conflicts
 from heddle.scheduler.preemption.nomination import Nomination, Nominator
 from heddle.scheduler.preemption.policy import RECLAIMED, Cost, Tier, Victim, is_overdue, pods_of
 from heddle.scheduler.preemption.precedence import Precedence
@@ -186,9 +187,12 @@ class Preemptor:
         return Nomination(places, [Victim(awaited, Cost())] if awaited else []) if places else None
 
     def _awaited(self, pods: list[QueuedPod]) -> list[Allocation]:
-        """The terminating pods on their nodes and, where a maximum is in the way, those under it anywhere."""
+        """The terminating pods that are in their way: on their nodes, near them, or anywhere under a maximum."""
         cluster, slots = self._cluster, dict.fromkeys(self._runner.nominated[each.pod.uid] for each in pods)
         found = [each for slot in slots for each in cluster.residents[slot].values()]
+        for queued in {each.shape: each for each in pods}.values():
+            conflicts = Conflicts(cluster, queued)
+            found += [each for slot in slots for each in conflicts.near(slot)]
         gangs = {gang_key(each): None for each in found if each.state is State.TERMINATING and each.decision.gang}
         found += [each for key in gangs for each in cluster.gangs.terminating(key)]
         if over_maximum(cluster, pods):

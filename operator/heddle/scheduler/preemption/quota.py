@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heddle.cluster.usage import Excess
+from heddle.cluster.usage import PROTECTED, Excess
 from heddle.scheduler.dryrun import DryRun
 from heddle.scheduler.preemption.policy import Tier, Toll, Victim, VictimPolicy, pods_of
 
@@ -12,9 +12,9 @@ _COMPARED = 256  # pods at a time, from the head of the ranking
 class QuotaSearch:
     """For one maximum, within one dry run, from which it removes the victims."""
 
-    def __init__(self, dry_run: DryRun, policy: VictimPolicy, excess: Excess, partition: str, namespace: str) -> None:
+    def __init__(self, dry_run: DryRun, policy: VictimPolicy, excess: Excess, partition: str) -> None:
         self._dry_run, self._policy, self._excess = dry_run, policy, excess
-        self._cluster, self._namespace = dry_run.runner.cluster, namespace
+        self._cluster = dry_run.runner.cluster
         self._counted = self._cluster.nodes.members(partition) & self._cluster.nodes.healthy
 
     def run(self, toll: Toll) -> tuple[list[Victim], Toll] | None:
@@ -56,5 +56,5 @@ class QuotaSearch:
             if self._counted[each.slot]
             and not each.decision.borrowed
             and tree.nodes[excess.queue] in tree.path(each.decision.queue)
-            and (each.pod.namespace == self._namespace or not excess.of_namespace)
+            and (each.protection.lasting if excess.kind == PROTECTED else excess.kind in ("", each.pod.namespace))
         )

@@ -45,9 +45,8 @@ class RightOfWay:
             return False
         if other.owner.decision.queue != self._queue:
             return True
-        # A queue that is guaranteed everything would otherwise never give its large jobs a turn.
-        reclaiming = [each for each in self._rights.values() if each.reclaims]
-        return any(other.exceeds_guarantee or each.others_are_above() for each in reclaiming)
+        # A queue's small jobs must not keep its guarantee from a large one for which that would do.
+        return other.exceeds_guarantee and any(each.reclaims for each in self._rights.values())
 
     @cached_property
     def _rights(self) -> Mapping[Hashable, Rights]:

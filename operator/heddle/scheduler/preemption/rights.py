@@ -1,7 +1,7 @@
 """What a waiting pod's queue, partition and priority entitle it to."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from heddle.cluster.allocation import Allocation, State
@@ -9,7 +9,7 @@ from heddle.cluster.arrays import exact_sum
 from heddle.cluster.state import Cluster
 from heddle.cluster.usage import COMMITTED, NOMINATED
 from heddle.model import names
-from heddle.queues.shares import exceeds
+from heddle.queues.shares import Figures, exceeds
 from heddle.queues.tree import QueueNode
 from heddle.scheduler.queue.pods import QueuedPod, demands
 
@@ -35,11 +35,8 @@ class Rights:
         self.limiting: str | None = None  # the resource that takes the pod beyond its own queue's guarantee
         self.settles_at = 0.0  # of the last queue that was passed over for a recent edit
 
-        self._entitlements: list[frozenset[str]] = []  # from its own queue upwards, for as long as there are any
-        for queue_node in reversed(self._path):
-            if not (entitled := self._entitlement(queue_node)):
-                break
-            self._entitlements.append(entitled)
+        self._beyond: set[str] = set()  # the resources in which the pod takes its queue above the guarantee
+        self._entitled = self._entitlement() if self._path else frozenset()
 
         may_evict = queued.pod.spec.preemption_policy != "Never" and not queued.backoff.refusal
         partition = cluster.catalog.partitions.valid.get(self.partition)
@@ -48,7 +45,7 @@ class Rights:
 
     @property
     def within_guarantee(self) -> bool:
-        return bool(self._entitlements)
+        return bool(self._entitled)
 
     @property
     def guaranteed(self) -> bool:
@@ -65,6 +62,10 @@ class Rights:
         """Whether a smaller job of its queue would be within it."""
         return any(self._above(self.queue, resource) < 0 for resource in self.telling)
 
+    def forfeit(self) -> None:
+        """Another part of its job is beyond a guarantee."""
+        self._entitled = frozenset()
+
     def outranks(self, other: Allocation) -> bool:
         """Priority counts only within a queue. An exempt pod has none, and may preempt the pods of any."""
         return other.pod.spec.priority < self.priority and self.queue in ("", other.decision.queue)
@@ -72,13 +73,25 @@ class Rights:
     def surplus(self, queue: str, resource: str) -> float:
         """How far that queue is above its guarantee in a resource that this pod may take back from it, or zero.
 
-        It must be above at every level at which it is apart from this pod's queue, and this one within.
+        It must be above at every level at which it is apart from this pod's queue.
         """
         entitled, theirs = self._against(queue)
         if resource not in entitled:
             return 0
         least = min((self._above(each.name, resource) for each in theirs), default=0)
-        return least if least > 0 and self._are_settled([*self._path, *self._usage.tree.path(queue)]) else 0
+        return least if least > 0 and self._are_settled(queue) else 0
+
+    def displaces_cpu_work(self, queue: str) -> bool:
+        """Whether some of that queue's pods without GPUs may have to make way for this one's GPUs."""
+        entitled, theirs = self._against(queue)
+        if entitled.isdisjoint(names.GPUS) or not theirs:
+            return False
+        return all(self._is_unguaranteed(each.name, ("cpu", "memory")) for each in theirs) and self._are_settled(queue)
+
+    def is_remote(self, queue: str) -> bool:
+        """Whether room from there would take a queue above this pod's past its guarantee: siblings should give it."""
+        common = sum(one is other for one, other in zip(self._path, self._usage.tree.path(queue), strict=False))
+        return any(self._exceeding(each.name).intersection(self.telling) for each in self._path[common:-1])
 
     def others_are_above(self) -> bool:
         """Whether any queue has something that this pod may take back."""
@@ -95,22 +108,31 @@ class Rights:
     def may_reclaim(self, victim: list[Allocation], earlier: Loss, scarce: Collection[str]) -> bool:
         """Whether the victim's queue is still above its guarantee when it goes, with the largest victim going last.
 
-        A resource other than GPUs counts only if it is `scarce`, so a queue loses no GPUs for CPUs that nobody needs.
+        A job loses its GPUs for another resource only if that is `scarce`, and only to a pod that is within its
+        guarantee in everything. Two jobs that are each above in something could otherwise evict each other for ever.
         """
         (entitled, theirs), taken = self._against(victim[0].decision.queue), self._taken(victim)
-        has_gpus = any(each.pod.requests.gpus for each in victim)
+        has_gpus, needs_gpus = any(each.pod.requests.gpus for each in victim), not entitled.isdisjoint(names.GPUS)
+        asked = {name for each in victim for name, _ in each.pod.requests.amounts}
 
-        def is_above(queue: str, resource: str) -> bool:
-            key, is_gpu = (queue, resource), resource in names.GPUS
-            is_promised = queue in self._shares and resource in self._shares[queue].guarantee
-            counts = is_gpu or (resource in scarce and (is_promised or not has_gpus))
-            gone = earlier.total.get(key, 0) + taken[key] - max(taken[key], earlier.largest.get(key, 0))
-            return counts and taken[key] > 0 and self._above(queue, resource, gone) > 0
+        def gone(queue: str, resource: str) -> int:
+            key = queue, resource
+            return earlier.total.get(key, 0) + taken[key] - max(taken[key], earlier.largest.get(key, 0))
 
-        return all(any(is_above(each.name, resource) for resource in entitled) for each in theirs)
+        def is_above(queue: str) -> bool:
+            guarantee = self._guarantee(queue)
+            if needs_gpus and not has_gpus:
+                return self._is_unguaranteed(queue, asked, lambda resource: gone(queue, resource))
+            others = [] if has_gpus and self._beyond else [each for each in scarce if each in guarantee or not has_gpus]
+            counted = entitled.intersection([*names.GPUS, *others])
+            return any(taken[queue, each] and self._above(queue, each, gone(queue, each)) > 0 for each in counted)
+
+        return bool(theirs) and all(is_above(each.name) for each in theirs)
 
     def breaches(self, victims: list[list[Allocation]]) -> bool:
-        """Whether these victims would leave a queue below its guarantee."""
+        """Whether these victims would leave a queue below its guarantee, or one above this pod's above its own."""
+        if any(self.is_remote(pods[0].decision.queue) for pods in victims):
+            return True
         lost = self.loss(victims, {}).total
         for pods in victims:
             entitled, theirs = self._against(pods[0].decision.queue)
@@ -121,11 +143,19 @@ class Rights:
                         return True
         return False
 
+    def _guarantee(self, queue: str) -> Figures:
+        return self._shares[queue].guarantee if queue in self._shares else {}
+
+    def _is_unguaranteed(self, queue: str, resources: Iterable[str], gone: Callable[[str], int] = lambda _: 0) -> bool:
+        """Whether the queue is promised none of these, or is above its guarantee in one."""
+        promised = [each for each in resources if self._guarantee(queue).get(each)]
+        return not promised or any(self._above(queue, each, gone(each)) > 0 for each in promised)
+
     def _above(self, queue: str, resource: str, gone: int = 0) -> float:
         """What the queue would run, less its guarantee. It is zero where the two are equal but for rounding."""
         committed, nominated = (self._usage.account(kind, queue, self.partition) for kind in (COMMITTED, NOMINATED))
         running = committed[resource] - nominated[resource] - gone
-        guarantee = self._shares[queue].guarantee.get(resource, 0) if queue in self._shares else 0
+        guarantee = self._guarantee(queue).get(resource, 0)
         return running - guarantee if exceeds(running, guarantee) or exceeds(guarantee, running) else 0
 
     def _taken(self, pods: list[Allocation]) -> Counter[tuple[str, str]]:
@@ -143,52 +173,64 @@ class Rights:
         rivals = [by_queue[self.queue]] if self.queue else by_queue.values()
         return any(min(priorities) < self.priority for priorities in rivals if priorities)
 
-    def _entitlement(self, queue_node: QueueNode) -> frozenset[str]:
-        """The resources in which the queue stays within its guarantee. None at all, unless those are enough.
+    def _measured(self, queue: str) -> set[str]:
+        return {resource for resource in self.demand if resource in self._guarantee(queue) or resource in names.GPUS}
+
+    def _exceeding(self, queue: str) -> set[str]:
+        used, guarantee = self._usage.account(COMMITTED, queue, self.partition), self._guarantee(queue)
+        return {
+            each for each in self._measured(queue) if exceeds(used[each] + self.demand[each], guarantee.get(each, 0))
+        }
+
+    def _entitlement(self) -> frozenset[str]:
+        """The resources in which its queue stays within the guarantee. None at all, unless those are enough.
 
         A guarantee in GPUs holds whatever the queue uses of a resource that is not short.
         """
-        share = self._shares.get(queue_node.name)
-        guarantee, demand = share.guarantee if share else {}, self.demand
-        used = self._usage.account(COMMITTED, queue_node.name, self.partition)
-        measured = {resource for resource in demand if resource in guarantee or resource in names.GPUS}
-        beyond = {each for each in measured if exceeds(used[each] + demand[each], guarantee.get(each, 0))}
+        measured = self._measured(self.queue)
+        self._beyond = self._exceeding(self.queue)
         has_gpus = not measured.isdisjoint(names.GPUS)
-        limiting = sorted(beyond.intersection(names.GPUS)) or [
-            each for each in sorted(beyond) if not has_gpus or self._is_short(each)
+        limiting = sorted(self._beyond.intersection(names.GPUS)) or [
+            each for each in sorted(self._beyond) if not has_gpus or self._is_short(each)
         ]
-        if limiting:
-            self.limiting = None if self._entitlements else limiting[0]
-            return frozenset()
-        return frozenset(measured - beyond)
+        self.limiting = limiting[0] if limiting else None
+        return frozenset() if limiting else frozenset(measured - self._beyond)
 
     def _is_short(self, resource: str) -> bool:
         nodes, held = self._cluster.nodes, self._usage.held[self.partition][resource]
         free = self._cluster.resources.free(resource)[nodes.members(self.partition) & nodes.healthy]
         return exact_sum(free) + held < self.demand[resource]
 
-    def _are_settled(self, queue_nodes: list[QueueNode]) -> bool:
+    def _are_settled(self, queue: str) -> bool:
+        queue_nodes = (*self._path, *self._usage.tree.path(queue))
         until = max(self._usage.settling.until(self.partition, each.name) for each in queue_nodes)
         if until > self._now:
             self.settles_at = until
         return until <= self._now
 
     def _against(self, queue: str) -> tuple[frozenset[str], list[QueueNode]]:
-        """Below the queue that the two have in common: what this pod's levels entitle it to, and the other's levels."""
+        """Below the queue that the two have in common: what this pod is entitled to, and the other's levels.
+
+        A guarantee counts outside a parent only in the resources that the parent is guaranteed too.
+        """
         theirs = self._usage.tree.path(queue)
         common = sum(one is other for one, other in zip(self._path, theirs, strict=False))
-        own_levels = len(self._path) - common
-        if not 0 < own_levels <= len(self._entitlements):
+        if common == len(self._path):
             return frozenset(), []
-        return frozenset.intersection(*self._entitlements[:own_levels]), list(theirs[common:])
+        parents = (self._guarantee(each.name) for each in self._path[common:-1])
+        return self._entitled.intersection(*parents), list(theirs[common:])
 
 
 def rights_by_shape(cluster: Cluster, pods: list[QueuedPod], now: float) -> dict[Hashable, Rights]:
     totals = demands(pods)
-    return {
+    rights = {
         shape: Rights(cluster, queued, totals[queued.decision.queue, queued.decision.partition], now)
         for shape, queued in {each.shape: each for each in pods}.items()
     }
+    if len(rights) > 1 and not are_within_guarantee(rights):  # it could be reclaimed in turn, and so on for ever
+        for each in rights.values():
+            each.forfeit()
+    return rights
 
 
 def are_within_guarantee(rights: Mapping[Hashable, Rights]) -> bool:

@@ -64,11 +64,13 @@ class EvictionSearch:
         if not is_at_maximum and (beside := self._in_regions(overlooks, avoiding=reserved)):
             return beside
         is_owed = any(each.guaranteed and each.others_are_above() for each in self._rights.values())
+        if is_at_maximum:  # a peer's reservation has no other way to get under it
+            reserved = [each for each in reserved if each.decision.queue != pods[0].decision.queue]
         with holds.overlooking(reserved):
             through = self._in_regions(overlooks, needs_victims=not is_owed)
         if through and any(victim.is_evicted for victim in through.victims):
             return through
-        beside = self._in_regions(overlooks, avoiding=reserved) if is_at_maximum else None
+        beside = self._in_regions(overlooks, avoiding=reserved) if is_at_maximum and reserved else None
         return beside or (through if is_owed else None)
 
     def obstacles(self, nomination: Nomination) -> list[tuple[Victim, Obstacle]]:

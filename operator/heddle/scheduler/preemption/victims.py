@@ -4,7 +4,7 @@ Nodes are ranked all at once, from the allocation table. Only those at the head 
 by pod. What comes out is only a proposal, which a dry run has yet to confirm.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +16,13 @@ from heddle.framework.diagnosis import Diagnosis
 from heddle.framework.reasons import Change
 from heddle.scheduler.cycle import CycleRunner
 from heddle.scheduler.dryrun import DryRun
+from heddle.scheduler.preemption.conflicts import Conflicts
 from heddle.scheduler.preemption.policy import Cost, Tier, Toll, Victim, VictimPolicy, joined, pods_of
 from heddle.scheduler.queue.pods import QueuedPod
 
 LEVELS = 6  # of tier and priority that are ranked one by one, before all the rest together
 EXAMINED, EXAMINED_IN_VAIN = 64, 1024  # nodes for one pod, at most; and while none has victims
+REMOTE_VICTIMS = 256  # on other nodes, that are considered for one pod: each costs a dry run
 _SMALLEST_FIRST, _LARGEST_FIRST = 1, -1
 
 
@@ -47,6 +49,7 @@ class VictimSearch:
         self._runner, self._policy = runner, policy
         self._ranking: Iterator[list[int]] | None = None
         self._shortlist: list[int] = []
+        self._conflicts: Conflicts | None = None
 
     def candidates(
         self, queued: QueuedPod, cycle: CycleState, region: Mask, wanted: int, toll: Toll
@@ -60,7 +63,10 @@ class VictimSearch:
                 needs_refilter |= nodes
         demand = cycle.demand
         self._ranking = self._ranking or _rank(self._runner, self._policy, demand, possible)
+        if needs_refilter.any():
+            self._conflicts = self._conflicts or Conflicts(self._runner.cluster, queued)
         found: list[Candidate] = []
+        remote_left = REMOTE_VICTIMS
         for examined in range(EXAMINED_IN_VAIN):
             if found and examined >= EXAMINED:
                 break
@@ -71,7 +77,10 @@ class VictimSearch:
                 break
             slot, candidate = self._shortlist[len(found)], None
             if possible[slot]:
-                node = NodeSearch(self._runner, self._policy, queued, demand, slot, bool(needs_refilter[slot]))
+                remote = self._conflicts.near(slot) if self._conflicts and needs_refilter[slot] else []
+                remote = remote if len(remote) <= remote_left else []
+                remote_left -= len(remote)
+                node = NodeSearch(self._runner, self._policy, queued, demand, slot, bool(needs_refilter[slot]), remote)
                 candidate = node.cheapest(toll)
             if candidate:
                 found.append(candidate)
@@ -91,10 +100,18 @@ class NodeSearch:
         demand: dict[str, int],
         slot: int,
         needs_refilter: bool,
+        remote: Sequence[Allocation] = (),
     ) -> None:
-        """A node `needs_refilter` if more than its resources rules it out: only the filters can tell what helps."""
+        """A node `needs_refilter` if more than its resources rules it out: only the filters can tell what helps.
+
+        `remote` pods are in the way from other nodes.
+        """
         self._runner, self._policy, self._queued = runner, policy, queued
-        self._slot, self._needs_refilter = slot, needs_refilter
+        residents = runner.cluster.residents[slot].values()
+        self._slot, self._pods = slot, [*residents, *remote]
+        # A claim that pods share is charged to one of them, and comes free only when all have gone.
+        claims = [key for each in residents for key in each.pod.claims if key] if queued.pod.claims else []
+        self._needs_refilter = needs_refilter or len(set(claims)) < len(claims)
         free = runner.cluster.resources.free
         lacking = {resource: amount - free(resource).item(slot) for resource, amount in demand.items()}
         self._lacking = {resource: lack for resource, lack in lacking.items() if lack > 0}
@@ -114,7 +131,7 @@ class NodeSearch:
     def _pool(self) -> list[Victim]:
         pool: list[Victim] = []
         pooled: set[Allocation] = set()  # with their whole gangs
-        for each in self._runner.cluster.residents[self._slot].values():
+        for each in self._pods:
             may_help = self._needs_refilter or any(map(each.pod.requests.get, self._lacking))
             is_preemptors_own = each.pod.uid in self._runner.assumed
             if not may_help or is_preemptors_own or (each in pooled and not self._runner.cluster.gangs.surplus(each)):
