@@ -350,3 +350,12 @@ def test_pods_that_share_a_claim_are_reclaimed_together():
     )
     lab.add(resource_claim("own", devices(4)), pod("job", of("b"), cpu=1, resourceClaims=claiming("own")))
     assert lab.wait(60).running() == ["job"]
+
+
+def test_nor_is_one_evicted_because_its_nodes_quick_pods_turn_out_to_be_protected():
+    first = [
+        pod("slow", of("a"), gpus=4, terminationGracePeriodSeconds=86_400),
+        pod("guarded", of("a", app="x"), gpus=4),
+    ]
+    lab = Lab(2, budget("b", 0, app="x"), *first, pod("quick", of("a"), gpus=8, priority=9), a=0, b=100)
+    assert lab.add(*pods("b", 1)).evicted == ["quick"]

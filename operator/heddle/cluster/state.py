@@ -186,8 +186,13 @@ class Cluster:
     def _set_node(self, slot: int, node: Node | None) -> None:
         old = self.nodes.records[slot]
         moves = (old and (old.partition, old.healthy)) != (node and (node.partition, node.healthy))
-        if old and node and old.partition != node.partition:
-            self.usage.settling.before_edit([old.partition])
+        left = (
+            self.catalog.partitions.valid.get(old.partition)
+            if old and node and old.partition != node.partition
+            else None
+        )
+        if left and left.reclaim:
+            self.usage.settling.before_edit([left.name])
         followers = [(ledger, each) for ledger in self._by_partition for each in self.residents[slot].values() if moves]
         for ledger, allocation in followers:
             ledger.charge(allocation, -1)

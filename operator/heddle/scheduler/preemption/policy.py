@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -100,6 +101,7 @@ class VictimPolicy(ABC):
         table = self._table
         self.tiers: NDArray[np.int8] = np.full(len(table.state), Tier.NONE, np.int8)
         self.slow: Mask = np.where(table.deleting > 0, table.deleting - runner.now, table.grace) > LONG_GRACE
+        self._some_are_slow = bool(self.slow.any())
         self._terminating = table.state == State.TERMINATING
         self._running = ~table.non_evictable & (table.state != VACANT) & (table.state >= State.ASSUMED)
         self._running &= ~self._terminating
@@ -107,6 +109,10 @@ class VictimPolicy(ABC):
     @property
     def has_victims(self) -> bool:
         return bool((self.tiers < Tier.NONE).any())
+
+    @cached_property
+    def has_quick_victims(self) -> bool:
+        return bool(((self.tiers < Tier.NONE) & ~self.slow).any())
 
     def victims(self, allocation: Allocation) -> list[Victim]:
         """The ways in which it may go: a surplus member has two."""
@@ -138,7 +144,7 @@ class VictimPolicy(ABC):
         return 0
 
     def _is_slow(self, pods: list[Allocation]) -> bool:
-        return any(self.slow.item(self._table.rows[each]) for each in pods)
+        return self._some_are_slow and any(self.slow.item(self._table.rows[each]) for each in pods)
 
 
 Overlooks = Callable[[Victim, Obstacle], bool]
@@ -241,11 +247,11 @@ class EvictionPolicy(VictimPolicy):
 
     def levels(self, rows: Slots) -> Scores:
         table, tiers = self._table, self.tiers[rows]
-        protected = (table.protected_until[rows] > self._runner.now) & (tiers != Tier.FREE)
-        steps = ((protected * 2 + self.slow[rows]) * len(Tier) + tiers) * 2 + self._breaching[rows]
+        slow, is_free = self.slow[rows], tiers == Tier.FREE
+        protected = (table.protected_until[rows] > self._runner.now) & ~is_free
+        steps = ((protected * np.int8(2) + slow) * np.int8(len(Tier)) + tiers) * np.int8(2) + self._breaching[rows]
         priorities_per_step = 2.0**33
-        is_free = (tiers == Tier.FREE) & ~self.slow[rows]
-        return np.where(is_free, -np.inf, steps * priorities_per_step + table.priority[rows])
+        return np.where(is_free & ~slow, -np.inf, steps * priorities_per_step + table.priority[rows])
 
     def surplus(self, victim: Victim) -> float:
         if victim.tier is not Tier.OVER_SHARE:

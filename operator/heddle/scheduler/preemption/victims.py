@@ -4,6 +4,7 @@ Nodes are ranked all at once, from the allocation table. Only those at the head 
 by pod. What comes out is only a proposal, which a dry run has yet to confirm.
 """
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -67,8 +68,10 @@ class VictimSearch:
             self._conflicts = self._conflicts or Conflicts(self._runner.cluster, queued)
         found: list[Candidate] = []
         remote_left = REMOTE_VICTIMS
-        for examined in range(EXAMINED_IN_VAIN):
-            if found and examined >= EXAMINED:
+        # A node that is ranked by its quick victims may turn out to have only slow ones that can go.
+        slow: dict[int, Candidate] = {}
+        for examined in itertools.count():
+            if examined >= (EXAMINED if found else EXAMINED * 4 if slow else EXAMINED_IN_VAIN):
                 break
             if not self._shortlist:
                 self._shortlist = next(self._ranking, [])
@@ -76,17 +79,21 @@ class VictimSearch:
             if len(found) in (wanted, len(self._shortlist)):
                 break
             slot, candidate = self._shortlist[len(found)], None
-            if possible[slot]:
+            if possible[slot] and slot not in slow:
                 remote = self._conflicts.near(slot) if self._conflicts and needs_refilter[slot] else []
                 remote = remote if len(remote) <= remote_left else []
                 remote_left -= len(remote)
                 node = NodeSearch(self._runner, self._policy, queued, demand, slot, bool(needs_refilter[slot]), remote)
                 candidate = node.cheapest(toll)
-            if candidate:
+            if candidate and not (candidate.cost.dearest.slow and self._policy.has_quick_victims):
                 found.append(candidate)
-            else:
-                del self._shortlist[len(found)]
-        return sorted(found, key=lambda candidate: candidate.cost)
+                continue
+            if candidate:
+                slow[slot] = candidate
+            del self._shortlist[len(found)]
+        if not found:
+            self._shortlist += slow  # for the next pod of a gang
+        return sorted(found or slow.values(), key=lambda candidate: candidate.cost)[:wanted]
 
 
 class NodeSearch:
