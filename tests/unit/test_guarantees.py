@@ -359,3 +359,11 @@ def test_nor_is_one_evicted_because_its_nodes_quick_pods_turn_out_to_be_protecte
     ]
     lab = Lab(2, budget("b", 0, app="x"), *first, pod("quick", of("a"), gpus=8, priority=9), a=0, b=100)
     assert lab.add(*pods("b", 1)).evicted == ["quick"]
+
+
+def test_a_small_victim_does_not_use_up_the_surplus_that_a_larger_one_needs():
+    lab = Lab(1, *pods("a", 2, "large", gpus=2), *pods("a", 2, "small"), a={GPU: 5}, b={GPU: 3}).add(
+        pod("x", of("b"), gpus=1)
+    )
+    lab.add(queue("a", gpu={GPU: 5}), node("n1", {"pool": "gpu"}, gpus=1), queue("b", gpu={GPU: 4}))
+    assert [name[:5] for name in lab.add(pod("job", of("b"), gpus=3)).evicted] == ["large"]

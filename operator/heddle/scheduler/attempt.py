@@ -167,7 +167,7 @@ class Attempt:
             return failed.noting(f"It evicts nobody while the API server refuses to bind it: {refusal}", REPLAN_EVERY)
         rights = rights_by_shape(runner.cluster, pods, runner.now)
         diagnosis = self._preemptor.preempt(shortfall, rights, failed)
-        gave_way = not diagnosis.message.startswith(failed.message)
+        gave_way = diagnosis in self._precedence.objections
         if diagnosis.condition == PREEMPTING or gave_way or not (lacks_room or self._released):
             return diagnosis
         is_explained = diagnosis.message != failed.message or Change.NODE not in failed.wakes  # as by maxRunningApps

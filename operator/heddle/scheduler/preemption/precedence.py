@@ -1,5 +1,6 @@
 """Keeps a job from going above its queue's guarantee while that would cost a waiting job its own."""
 
+import contextlib
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
@@ -7,7 +8,7 @@ from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.usage import COMMITTED
 from heddle.framework import reasons
 from heddle.framework.diagnosis import Diagnosis, unschedulable
-from heddle.framework.profile import PluginError
+from heddle.framework.reasons import Reason
 from heddle.model import names
 from heddle.scheduler.budgets import Disruptions
 from heddle.scheduler.context import Context
@@ -29,6 +30,7 @@ class Precedence:
     def __init__(self, runner: CycleRunner, context: Context) -> None:
         self._runner, self._cluster, self._context = runner, runner.cluster, context
         self.rivals: list[QueuedPod] = []  # those that it has given way to, and that should be tried next
+        self.objections: set[Diagnosis] = set()  # those that it has raised
 
     def enforce(self, result: PlacementResult) -> None:
         """Gives up the assumed pods that may not start. A gang's minimum stays or goes as one."""
@@ -64,24 +66,29 @@ class Precedence:
     def _objection(self, started: list[Allocation]) -> Diagnosis | None:
         if not self._may_object():
             return None
-        usage = self._cluster.usage
         alike = {(each.decision, self._partition(each), each.pod.requests, each.pod.owner): each for each in started}
         exposed = [each for each in alike.values() if self._is_above(each)]
+        if reason := self._for_a_budget(exposed) or self._for_a_rival(exposed, started):
+            self.objections.add(objection := unschedulable(reason))
+            return objection
+        return None
+
+    def _for_a_budget(self, exposed: list[Allocation]) -> Reason | None:
         for each in exposed if self._context.blockades else ():
-            asked = dict(each.pod.requests.amounts)
-            is_growth = each.decision.borrowed or usage.is_above_guarantee(
-                each.decision.queue, self._partition(each), asked
-            )
-            if is_growth and (budget := self._context.blockades.barring(each, self._partition(each))):
-                return unschedulable(reasons.BLOCKS_RECLAIM.of(each.decision.queue, budget))
-        for partition, queue in {
-            (self._partition(each), each.decision.queue): None for each in exposed if not each.decision.borrowed
-        }:
+            queue, partition, asked = each.decision.queue, self._partition(each), dict(each.pod.requests.amounts)
+            is_growth = each.decision.borrowed or self._cluster.usage.is_above_guarantee(queue, partition, asked)
+            if is_growth and (budget := self._context.blockades.barring(each, partition)):
+                return reasons.BLOCKS_RECLAIM.of(queue, budget)
+        return None
+
+    def _for_a_rival(self, exposed: list[Allocation], started: list[Allocation]) -> Reason | None:
+        accounts = [(self._partition(each), each.decision.queue) for each in exposed if not each.decision.borrowed]
+        for partition, queue in dict.fromkeys(accounts):
             for pods in islice(self._owed(partition, queue), RIVALS_TRIED):
-                if self._would_reclaim(pods, started):
-                    self.rivals.append(pods[0])
-                    rival = named_for(started[0].pod, pods[0])
-                    return unschedulable(reasons.WOULD_BE_RECLAIMED.of(queue, rival))
+                with contextlib.suppress(Exception):  # a rival's fault is for its own attempt to report
+                    if self._would_reclaim(pods, started):
+                        self.rivals.append(pods[0])
+                        return reasons.WOULD_BE_RECLAIMED.of(queue, named_for(started[0].pod, pods[0]))
         return None
 
     def _partition(self, allocation: Allocation) -> str:
@@ -90,15 +97,13 @@ class Precedence:
 
     def _is_above(self, allocation: Allocation) -> bool:
         """Whether it is a borrower, or its queue is above the guarantee in anything, in a partition that reclaims."""
-        partition, decision = (
-            self._cluster.catalog.partitions.valid.get(self._partition(allocation)),
-            allocation.decision,
-        )
+        usage, decision = self._cluster.usage, allocation.decision
+        partition = self._cluster.catalog.partitions.valid.get(self._partition(allocation))
         if not (partition and partition.reclaim and decision.queue) or decision.protected:
             return False
-        usage, asked = self._cluster.usage, allocation.pod.requests.amounts
+        asked = (name for name, _ in allocation.pod.requests.amounts)
         return decision.borrowed or any(
-            usage.is_above_guarantee(decision.queue, partition.name, [name]) for name, _ in asked
+            usage.is_above_guarantee(decision.queue, partition.name, [each]) for each in asked
         )
 
     def _owed(self, partition: str, but_for: str) -> Iterator[list[QueuedPod]]:
@@ -125,10 +130,7 @@ class Precedence:
         holds, own = self._context.holds, set(started)
         with DryRun(self._runner) as dry_run:
             dry_run.remove(holds.parts(*holds.reservations_in(*(each.settings.partition for each in pods))))
-            try:
-                failures = place(dry_run.runner, pods).failures
-            except PluginError:
-                return False  # which is for their own attempt to report
+            failures = place(dry_run.runner, pods).failures
             if not (failures and (shortfall := failures[0].shortfall)):
                 return False
             rights = rights_by_shape(self._cluster, shortfall.pods, self._runner.now)

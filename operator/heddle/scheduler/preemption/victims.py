@@ -6,6 +6,7 @@ by pod. What comes out is only a proposal, which a dry run has yet to confirm.
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from heddle.scheduler.queue.pods import QueuedPod
 LEVELS = 6  # of tier and priority that are ranked one by one, before all the rest together
 EXAMINED, EXAMINED_IN_VAIN = 64, 1024  # nodes for one pod, at most; and while none has victims
 REMOTE_VICTIMS = 256  # on other nodes, that are considered for one pod: each costs a dry run
+_SIZES_TRIED = 6
 _SMALLEST_FIRST, _LARGEST_FIRST = 1, -1
 
 
@@ -129,9 +131,19 @@ class NodeSearch:
         if not (pool and self._enough(pool)):
             return None
         # Small victims waste the least room, and large ones are the fewest.
-        sizes_differ = len({victim.pods[0].pod.requests for victim in pool}) > 1
+        sizes_differ = len({(victim.pods[0].pod.requests, len(victim.pods)) for victim in pool}) > 1
         directions = (_SMALLEST_FIRST, _LARGEST_FIRST) if sizes_differ else (_SMALLEST_FIRST,)
-        choices = (self._choose(pool, direction, toll) for direction in directions)
+        orders = [sorted(pool, key=partial(self._order, direction=direction)) for direction in directions]
+        choices = [self._choose(order, toll) for order in orders]
+        if sizes_differ and not any(choices):
+            # Cheap small victims may have used up what a queue or budget can lose. So each size gets to go first.
+            firsts = {(each.pods[0].decision.queue, self._size(each)): each for each in reversed(orders[0])}
+            reordered = (
+                [first, *(each for each in order if each is not first)]
+                for first in itertools.islice(firsts.values(), _SIZES_TRIED)
+                for order in orders
+            )
+            choices = [self._choose(order, toll) for order in reordered]
         candidates = [self._candidate(self._pruned(chosen)) for chosen in choices if chosen]
         return min(candidates, key=lambda candidate: candidate.cost, default=None)
 
@@ -151,9 +163,9 @@ class NodeSearch:
                     pooled.update(victim.pods)
         return pool
 
-    def _choose(self, pool: list[Victim], direction: int, toll: Toll) -> list[Victim] | None:
+    def _choose(self, order: list[Victim], toll: Toll) -> list[Victim] | None:
         chosen: list[Victim] = []
-        for victim in sorted(pool, key=lambda victim: self._order(victim, direction)):
+        for victim in order:
             scarce = self._scarce(chosen)
             helps = self._needs_refilter or any(self._freed([victim], resource) for resource in scarce)
             is_chosen = victim.is_surplus and victim.pods[0] in pods_of(chosen)
@@ -167,6 +179,9 @@ class NodeSearch:
         pod = victim.pods[0].pod
         size = (direction * pod.requests.gpus, direction * pod.requests.get("cpu"))
         return victim.cost, len(victim.pods), size, -self._policy.surplus(victim), -pod.bound_at, pod.name
+
+    def _size(self, victim: Victim) -> tuple[int, ...]:
+        return len(victim.pods), *(self._freed([victim], resource) for resource in self._lacking)
 
     def _freed(self, victims: list[Victim], resource: str) -> int:
         return sum(each.pod.requests.get(resource) for each in pods_of(victims) if each.slot == self._slot)
