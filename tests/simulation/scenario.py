@@ -77,6 +77,7 @@ class Scenario(World):
             self.seen["bound"] += 1
             self.history.append((self.now, news.pod.name, news.node))
         elif isinstance(news, Evicted):
+            assert news.reason != "Resized", "no pod is resized here"
             self.seen[news.reason] += 1
             self.history.append((self.now, news.pod.name, news.message))
 

@@ -81,3 +81,9 @@ def test_a_victim_is_spared_when_a_later_one_frees_enough_by_itself():
     world = World(*pool(3), *gang("v", 2, labels=GPU_POOL, gpus=8), pod("small", GPU_POOL, gpus=8)).wait(2)
     assert sorted(world.add(*gang("c", 2, labels=GPU_POOL, gpus=8, priority=5)).evicted) == ["v-0", "v-1"]
     assert world.finish_evictions().placed().keys() == {"small", "c-0", "c-1"}
+
+
+def test_a_higher_priority_takes_the_room_that_was_freed_for_another_only_as_a_last_resort():
+    world = World(*pool(2), pod("large", GPU_POOL, gpus=8, **on("n0")), *small_pods(8))
+    world.add(pod("first", GPU_POOL, gpus=8, priority=1, **on("n0"))).add(pod("top", GPU_POOL, gpus=1, priority=9))
+    assert {"first", "top"} <= world.finish_evictions().placed().keys()

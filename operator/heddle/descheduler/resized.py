@@ -15,6 +15,7 @@ from heddle.scheduler.eviction import Evictions
 
 GRACE = 10.0  # for an autoscaler that shrinks one pod as it grows another
 RETRY_AFTER = 5.0
+_RESIZABLE = ("cpu", "memory")  # what a pod is charged for devices can change too, through no act of its own
 
 
 class ResizedPods:
@@ -50,7 +51,7 @@ class ResizedPods:
         if allocation.state is not State.BOUND:
             return bool(allocation.pod.deleting)
         pod, queue = allocation.pod, allocation.decision.queue
-        grown = [(name, 0) for name, amount in pod.requests.amounts if amount > before.requests.get(name)]
+        grown = [(name, 0) for name in _RESIZABLE if pod.requests.get(name) > before.requests.get(name)]
         if queue not in usage.shares(node.partition):
             return True
         if not (excess := usage.excess(queue, node.partition, pod.namespace, grown, kinds=(COMMITTED,))):

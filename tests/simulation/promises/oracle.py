@@ -59,7 +59,16 @@ class Oracle:
         grows = pod.gpus and not pod.budget and not picture.is_guaranteed([pod])
         assert not (grows and pod.queue in self._blocking), f"{name} starts while its queue's budget blocks a reclaim"
         self._blocking.clear()
+        self._may_take_over(picture, pod)
         self._last_start = pod.job, self._world.now
+
+    def _may_take_over(self, picture, pod):
+        """A newcomer that outranks a preemptor may take its room."""
+        for other in (each for each in picture.waiting if each.name in self._freed_for):
+            by_priority = other.queue == pod.queue and other.priority < pod.priority
+            by_guarantee = picture.is_guaranteed([pod]) and not picture.is_guaranteed(picture.next_of(other) or [other])
+            if (by_priority or by_guarantee) and pod.created >= int(self._disturbed_at):
+                del self._freed_for[other.name]
 
     def _keeps_the_order(self, picture, pod):
         def ratio(queue):

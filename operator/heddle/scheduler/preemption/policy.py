@@ -28,7 +28,7 @@ LONG_GRACE = 600  # seconds; a pod that takes longer to end is evicted or waited
 class Tier(IntEnum):
     """The order in which victims are taken."""
 
-    FREE = 0  # terminating already, or only a nomination that must give way
+    FREE = 0  # terminating already, or a nomination that it outranks
     BORROWER = 1
     OVER_SHARE = 2
     LOWER_PRIORITY = 3
@@ -43,6 +43,7 @@ RECLAIMED = (Tier.BORROWER, Tier.OVER_SHARE)
 class Cost(NamedTuple):
     obstructed: bool = False  # only in a search that overlooks obstacles
     slow: bool = False
+    displaces: bool = False  # a nomination, whose victims then went in vain
     tier: Tier = Tier.FREE
     breaches: bool = False  # it takes its queue below the guarantee
     last_resort: bool = False  # a driver or the first of a series, on which the rest of its job depends
@@ -210,7 +211,7 @@ class EvictionPolicy(VictimPolicy):
         if gang_key(allocation) == self._own_gang and allocation.state is not State.TERMINATING:
             return []
         if isinstance(allocation, HeldRoom):
-            return [Victim([allocation], Cost())] if self._may_displace(allocation) else []
+            return [Victim([allocation], Cost(displaces=True))] if self._may_displace(allocation) else []
         if tier is Tier.FREE:
             return [Victim([allocation], Cost(slow=self._is_slow([allocation])))]
         found, whole = [], self._evictions.whole_gang(allocation)
@@ -246,7 +247,8 @@ class EvictionPolicy(VictimPolicy):
         return rights.outranks(part) or by_guarantee or (rights.reclaims and borrows)
 
     def levels(self, rows: Slots) -> Scores:
-        table, tiers = self._table, self.tiers[rows]
+        table = self._table
+        tiers = np.where(table.state[rows] == State.NOMINATED, np.int8(Tier.AWAITED), self.tiers[rows])
         slow, is_free = self.slow[rows], tiers == Tier.FREE
         protected = (table.protected_until[rows] > self._runner.now) & ~is_free
         steps = ((protected * np.int8(2) + slow) * np.int8(len(Tier)) + tiers) * np.int8(2) + self._breaching[rows]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heddle.cluster.allocation import Allocation
+from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.arrays import Mask
 from heddle.framework.cycle import CycleState
 from heddle.framework.diagnosis import Diagnosis
@@ -229,7 +229,7 @@ def _rank(runner: CycleRunner, policy: VictimPolicy, demand: dict[str, int], pos
     table, size = runner.cluster.table, len(possible)
     rows = np.flatnonzero((policy.tiers < Tier.NONE) & possible[table.slot[: len(policy.tiers)]])
     slots, levels = table.slot[rows], policy.levels(rows)
-    free_of_cost = (policy.tiers[rows] == Tier.FREE) & ~policy.slow[rows]
+    free_of_cost = (table.state[rows] == State.TERMINATING) & ~policy.slow[rows]
     lacks = {resource: amount - runner.cluster.resources.free(resource) for resource, amount in demand.items()}
     sizes = {resource: table.requests(resource)[rows] for resource, lack in lacks.items() if (lack[possible] > 0).any()}
     levels_left = levels
