@@ -178,5 +178,8 @@ class Attempt:
             wakes=diagnosis.wakes | {Change.SURPLUS} | ({Change.QUOTA} if self._holds else set())
         )
         own = rights[pods[0].shape]
-        said = " ".join(remarks.standing(runner, self._context, pods[0], own, is_explained=is_explained))
+        is_at_limit = failed.condition == QUEUE_IS_FULL
+        said = " ".join(
+            remarks.standing(runner, self._context, pods[0], own, is_at_limit=is_at_limit, is_explained=is_explained)
+        )
         return diagnosis.noting(said, own.settles_at - runner.now if own.settles_at else diagnosis.retry_after)

@@ -44,7 +44,7 @@ def too_large(runner: CycleRunner, pods: list[QueuedPod]) -> str | None:
 
 
 def standing(
-    runner: CycleRunner, context: Context, queued: QueuedPod, rights: Rights, *, is_explained: bool
+    runner: CycleRunner, context: Context, queued: QueuedPod, rights: Rights, *, is_at_limit: bool, is_explained: bool
 ) -> Iterator[str]:
     """Its queue's use and guarantee, why that does not get it started, and who is ahead.
 
@@ -52,16 +52,20 @@ def standing(
     """
     cluster = runner.cluster
     share = cluster.usage.shares(rights.partition).get(rights.queue)
+    others = [each for each in context.holds.reservations_in(rights.partition) if each.owner.pod is not queued.pod]
+    peers = [each for each in others if each.owner.decision.queue == rights.queue]
     if share and cluster.catalog.queues.valid and rights.telling:
         resource = rights.limiting or rights.telling[0]
         used = cluster.usage.used(rights.queue, rights.partition).get(resource, 0)
         guarantee = share.guarantee.get(resource, 0) * (1 + TOLERANCE)
         figures = f"{quantity.brief(resource, used)} {resource} on a guarantee of {quantity.brief(resource, guarantee)}"
         yield f'Queue "{rights.queue}" uses {figures}.'
-        if not is_explained:
+        # A peer's reservation counts against the maximum, and no victim would change that.
+        if not (is_explained or (is_at_limit and peers)):
             yield from _why_no_reclaim(runner, queued, rights)
-    if others := [each for each in context.holds.reservations_in(rights.partition) if each.owner.pod is not queued.pod]:
-        yield f"Room that frees up is kept for {named_for(queued.pod, min(others, key=lambda each: each.since).owner)}."
+    if others:
+        first = min(peers if is_at_limit and peers else others, key=lambda each: each.since)
+        yield f"Room that frees up is kept for {named_for(queued.pod, first.owner)}."
     if rights.queue and (ahead := context.queue.backlog.ahead_of(queued)):
         relation = (
             "have waited longer, or have a higher priority"

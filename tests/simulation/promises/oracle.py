@@ -207,6 +207,9 @@ class Oracle:
         is_owed = picture.reclaim and first.may_evict and picture.is_guaranteed(pods)
         others_are_above = any(picture.is_above(queue) for queue in picture.guarantee if queue != first.queue)
         self.seen["owed"] += is_owed and others_are_above
+        holders = [each for each in picture.waiting if HOLDS_ROOM in each.message and each.name != first.name]
+        peer_holds = any(each.queue == first.queue for each in holders) and "is kept for" in first.message
+        peer_holds_the_maximum = peer_holds and first.reason == "QueueFull"
         fewest = [each.name for each in min(clear, key=len, default=[])]
         said = f"{first.name} waits although it could start by evicting {fewest}: {first.message}"
         if any(each.reason == "Preempting" for each in picture.waiting):
@@ -225,9 +228,8 @@ class Oracle:
                 HOLDS_ROOM in each.message for each in picture.waiting if each.job != first.job
             )
             assert is_kept_for_another, said
-            peer_holds = any(HOLDS_ROOM in each.message and each.queue == first.queue for each in picture.waiting)
-            assert not (is_owed and others_are_above) or (peer_holds and first.reason == "QueueFull"), said
-        elif ways and is_owed:
+            assert not (is_owed and others_are_above) or peer_holds_the_maximum, said
+        elif ways and is_owed and not peer_holds_the_maximum:
             self.seen["obstacles"] += 1
             names = {word for victims in ways for word in picture.obstacles(victims)}
             assert any(word in first.message for word in names), f"{first.name} does not name {names}: {first.message}"

@@ -63,7 +63,7 @@ class Nominator:
                 places := would_fit(self._runner, self._pods, pods_of(victims), proposal.slots)
             ):
                 is_minimal = len(self._pods) == 1 and victims == proposal.victims
-                return Nomination(places, victims) if is_minimal else self._sparing(Nomination(places, victims), region)
+                return Nomination(places, victims) if is_minimal else self._sparing(Nomination(places, victims))
         return None
 
     def candidates(self, region: Mask) -> list[Candidate] | None:
@@ -166,11 +166,11 @@ class Nominator:
                     return candidate.victims
         return None
 
-    def _sparing(self, nomination: Nomination, region: Mask) -> Nomination:
+    def _sparing(self, nomination: Nomination) -> Nomination:
         """A later pod's victims may have freed the room that an earlier one's were chosen for."""
         if len(nomination.victims) < 2:
             return nomination
-        may_be_spared = self._leaves_enough_room(nomination.victims, region)
+        may_be_spared = self._leaves_enough_room(nomination.victims)
         dearest_first = sorted(filter(may_be_spared, nomination.victims), key=lambda each: (each.cost, len(each.pods)))
         for victim in dearest_first[::-1][: max(SPARING_PLACEMENTS // len(self._pods), 4)]:
             others = [each for each in nomination.victims if each is not victim]
@@ -179,20 +179,19 @@ class Nominator:
                 nomination = Nomination(places, others)
         return nomination
 
-    def _leaves_enough_room(self, victims: list[Victim], region: Mask) -> Callable[[Victim], bool]:
+    def _leaves_enough_room(self, victims: list[Victim]) -> Callable[[Victim], bool]:
         """A quick test, by resources alone, that rules out most of the victims which cannot be spared."""
         resources = self._runner.cluster.resources
         with DryRun(self._runner, ignores_maxima=True) as dry_run:
             dry_run.remove(pods_of(victims))
             pod_sets = Search(dry_run.runner, self._pods).sets
             free = {resource: resources.free(resource).copy() for each in pod_sets for resource in each.demand}
-        slack = {each: int(each.room[region].sum()) - len(each.pods) for each in pod_sets}
+        slack = {each: int(each.room.sum()) - len(each.pods) for each in pod_sets}
 
         def test(victim: Victim) -> bool:
             staying: dict[int, Counter[str]] = defaultdict(Counter)
             for each in victim.pods:
-                if region[each.slot]:
-                    staying[each.slot].update(dict(each.pod.requests.amounts))
+                staying[each.slot].update(dict(each.pod.requests.amounts))
             for pod_set in pod_sets:
                 lost = 0
                 for slot, requests in staying.items():

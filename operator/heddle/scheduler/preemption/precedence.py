@@ -4,18 +4,20 @@ import contextlib
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
+from msgspec.structs import replace
+
 from heddle.cluster.allocation import Allocation, State
 from heddle.cluster.usage import COMMITTED
 from heddle.framework import reasons
 from heddle.framework.diagnosis import Diagnosis, unschedulable
 from heddle.framework.reasons import Reason
 from heddle.model import names
-from heddle.scheduler.budgets import Disruptions
+from heddle.scheduler.budgets import Disruptions, Obstacle
 from heddle.scheduler.context import Context
 from heddle.scheduler.cycle import AssumedPod, CycleRunner
 from heddle.scheduler.dryrun import DryRun
 from heddle.scheduler.placement import place
-from heddle.scheduler.preemption.policy import pods_of
+from heddle.scheduler.preemption.policy import Victim, pods_of
 from heddle.scheduler.preemption.rights import are_within_guarantee, rights_by_shape
 from heddle.scheduler.preemption.search import EvictionSearch
 from heddle.scheduler.queue.pods import QueuedPod, named_for
@@ -127,8 +129,15 @@ class Precedence:
 
     def _would_reclaim(self, pods: list[QueuedPod], started: list[Allocation]) -> bool:
         """That the started pods would be protected for a time makes it no better."""
-        holds, own = self._context.holds, set(started)
+        holds, own, now = self._context.holds, {each.pod.uid for each in started}, self._runner.now
+
+        def is_passing(victim: Victim, obstacle: Obstacle) -> bool:
+            return any(each.pod.uid in own or each.state is State.ASSUMED for each in victim.pods)
+
         with DryRun(self._runner) as dry_run:
+            dry_run.remove(started)
+            for each in started:
+                self._cluster.add(replace(each, state=State.BOUND, pod=replace(each.pod, bound_at=now)))
             dry_run.remove(holds.parts(*holds.reservations_in(*(each.settings.partition for each in pods))))
             failures = place(dry_run.runner, pods).failures
             if not (failures and (shortfall := failures[0].shortfall)):
@@ -137,5 +146,5 @@ class Precedence:
             if not any(each.guaranteed for each in rights.values()):
                 return False
             search = EvictionSearch(dry_run.runner, self._context, shortfall, rights, Disruptions())
-            nomination = search.run(lambda victim, _: victim.pods[0] in own)
-        return bool(nomination and not own.isdisjoint(pods_of(nomination.victims)))
+            nomination = search.run(is_passing)
+        return bool(nomination and any(each.pod.uid in own for each in pods_of(nomination.victims)))
