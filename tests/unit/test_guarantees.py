@@ -367,3 +367,10 @@ def test_a_small_victim_does_not_use_up_the_surplus_that_a_larger_one_needs():
     )
     lab.add(queue("a", gpu={GPU: 5}), node("n1", {"pool": "gpu"}, gpus=1), queue("b", gpu={GPU: 4}))
     assert [name[:5] for name in lab.add(pod("job", of("b"), gpus=3)).evicted] == ["large"]
+
+
+def test_a_job_that_only_awaits_such_a_pod_takes_a_quicker_way_when_one_opens():
+    lab = Lab(2, *pods("a", 2, labels={"app": "x"}, gpus=8), budget("b", 0, app="x"), a=0, b=100)
+    lab.edit("Pod", "a-0", {"metadata": {"deletionTimestamp": timestamp(lab.now + 86_400)}})
+    assert lab.add(*pods("b", 1)).wait(60).diagnosis("b-0").condition == "Preempting"
+    assert lab.remove("PodDisruptionBudget", "b").wait(6).evicted == ["a-1"]

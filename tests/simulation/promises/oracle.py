@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import Counter, defaultdict
 
-from tests.simulation.promises.model import EPSILON, FALSE_SIZE, GPU, LONG_GRACE, Picture, total
+from tests.simulation.promises.model import EPSILON, FALSE_SIZE, GPU, LONG_GRACE, MIN_RUNTIME, Picture, total
 
 HOLDS_ROOM = "Room is held for it as it frees up"
 GIVES_WAY = ("be evicted again for", "blocks a reclaim from it")
@@ -19,7 +19,7 @@ class Oracle:
         self._freed_for = {}  # by pod that has evicted: its job
         self._evictions = defaultdict(list)  # of this instant, by preemptor
         self._before = {}  # by victim: the picture before it went, what was held then, and the last start
-        self._blocking = set()  # the queues whose budget was all that blocked a reclaim, when all was last at rest
+        self.blocking = set()  # the queues whose budget was all that blocked a reclaim, when all was last at rest
         self._rounds = Counter()  # by job that cannot be bound
 
     def picture(self):
@@ -29,7 +29,7 @@ class Oracle:
         """Somebody other than the scheduler has changed something."""
         self.judge_evictions()
         if not by_arrival:
-            self._blocking.clear()
+            self.blocking.clear()
         self._disturbed_at, self._last_start = self._world.now, None
         self._freed_for.clear()
 
@@ -56,9 +56,9 @@ class Oracle:
         shares_are_moving = self._world.node_came_at == picture.now  # the new node may have had no label yet
         if pod.gpus and not (had_room_kept or completes_a_gang or shares_are_moving or self._held()):
             self._keeps_the_order(picture, pod)
-        grows = pod.gpus and not pod.budget and not picture.is_guaranteed([pod])
-        assert not (grows and pod.queue in self._blocking), f"{name} starts while its queue's budget blocks a reclaim"
-        self._blocking.clear()
+        grows = pod.gpus and pod.budget not in picture.allowed and not picture.is_guaranteed([pod])
+        assert not (grows and pod.queue in self.blocking), f"{name} starts while its queue's budget blocks a reclaim"
+        self.blocking.clear()
         self._may_take_over(picture, pod)
         self._last_start = pod.job, self._world.now
 
@@ -100,7 +100,7 @@ class Oracle:
             self.judge_evictions()
 
     def evicted(self, name, message):
-        self._blocking.clear()
+        self.blocking.clear()
         if found := re.search(r"(?:and|because) default/(\S+) (?:is within|has a higher)", message):
             self._evictions[found[1]].append(name)
 
@@ -192,12 +192,13 @@ class Oracle:
             self.seen["short gangs"] += 1
             waiting = [each for each in picture.waiting if each.job == job]
             others = [each for each in picture.present if each.job != job]
+            others_hold = any("Room is held" in each.message and each.job != job for each in picture.waiting)
             whole = [each._replace(job="moved") for each in members + waiting][: pod.minimum]
             could_move = len(whole) == pod.minimum and picture.fits(whole, others) and not picture.obstacles(members)
             stays_within = (
                 not picture.reclaim or picture.used(pod.queue, others) + total(whole) <= picture.guarantee[pod.queue]
             )
-            assert not (could_move and stays_within and not self._held()), f"gang {job} could restart elsewhere"
+            assert not (could_move and stays_within) or others_hold, f"gang {job} could restart elsewhere"
 
     def _waits_for_good_reason(self, picture, pods):
         """Promise 1, and that no job waits which could start."""
@@ -238,9 +239,19 @@ class Oracle:
                 and all(each.queue != first.queue for each in victims)
                 for victims in ways
             )
-            assert not (only_budgets and "overrideBudgetsAfter" in picture.spec), f"{first.name} waits for a budget"
-            if only_budgets and (named := re.search(r"PodDisruptionBudget default/(\S+) does not", first.message)):
-                self._blocking |= {each.queue for each in picture.running if each.budget == named[1]} - {first.queue}
+            # The time until an override runs from when the budget is all that is left.
+            just_aged = any(
+                each.rule == "young" and each.bound_at + MIN_RUNTIME > picture.now - 65 for each in picture.running
+            )
+            assert just_aged or not (only_budgets and "overrideBudgetsAfter" in picture.spec), (
+                f"{first.name} waits for a budget"
+            )
+            if (
+                only_budgets
+                and not just_aged
+                and (named := re.search(r"PodDisruptionBudget default/(\S+) does not", first.message))
+            ):
+                self.blocking |= {each.queue for each in picture.running if each.budget == named[1]} - {first.queue}
                 self.seen["budgets that block"] += 1
 
     def _holds_no_room_in_vain(self, picture, pods):

@@ -96,6 +96,7 @@ class Scenario(World):
             if self.rng.random() < 0.6:
                 self._come_to_rest()
                 self.oracle.at_rest()
+                self._grow_behind_a_budget()
         self._stream()
         return self
 
@@ -147,7 +148,7 @@ class Scenario(World):
             "terminationGracePeriodSeconds": 86_400 if rng.random() < 0.04 else rng.choice([1, 20]),
         }
         count, others, self.jobs[name] = 1, [], None
-        match rng.choices(["single", "replicas", "gang", "service", "hog", "liar"], [8, 3, 7, 2, 0.7, 1])[0]:
+        match rng.choices(["single", "replicas", "gang", "service", "hog", "liar"], [8, 3, 7, 2, 0.7, 1.5])[0]:
             case "single":
                 labels["job"] = rng.choice(["none"] * 8 + ["protected", "young"])
                 if rng.random() < 0.25:
@@ -173,6 +174,13 @@ class Scenario(World):
             labels["budget"] = name
             others.append(budget(name, 0, budget=name))
         self.put(*others, self._job(name, count, pod("", labels, **fields)))
+
+    def _grow_behind_a_budget(self):
+        for team in sorted(self.oracle.blocking):
+            name = f"j{next(self._names)}"
+            self.jobs[name] = None
+            self.oracle.disturbed(by_arrival=True)
+            self.add(self._job(name, 1, pod("", {"id": name, PARTITION: "gpu", QUEUE: team}, gpus=1))).wait(1)
 
     def _gang(self, name, labels, fields):
         rng = self.rng

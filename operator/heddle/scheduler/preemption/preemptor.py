@@ -17,7 +17,7 @@ from heddle.scheduler.holds import HeldRoom, Hold, HoldKind
 from heddle.scheduler.preemption.blockades import Blockade, Blocker
 from heddle.scheduler.preemption.conflicts import Conflicts
 from heddle.scheduler.preemption.nomination import Nomination, Nominator
-from heddle.scheduler.preemption.policy import RECLAIMED, Cost, Tier, Victim, is_overdue, pods_of
+from heddle.scheduler.preemption.policy import LONG_GRACE, RECLAIMED, Cost, Tier, Victim, is_overdue, pods_of
 from heddle.scheduler.preemption.precedence import Precedence
 from heddle.scheduler.preemption.rights import Rights, rights_by_shape
 from heddle.scheduler.preemption.search import EvictionSearch, eviction_policies, nomination_rank
@@ -59,6 +59,9 @@ class Preemptor:
         parts = (released.get(each.pod.uid) for each in pods)
         earlier = next((part.hold for part in parts if part and part.hold.kind is HoldKind.NOMINATION), None)
         if nomination := self._still_coming(pods, earlier):
+            ends = max((each.pod.deleting for each in pods_of(nomination.victims)), default=0)
+            if ends > self._runner.now + LONG_GRACE and not pods[0].backoff.has_evicted:
+                return None  # a new search may find a quicker way, or else this one again
             # Devices come free only some time after their pod has gone, so the hold outlives its victims for a while.
             expires = earlier.expires if earlier and not nomination.victims else self._expiry()
             rank = earlier.rank if earlier else nomination_rank(pods, self._rights(pods))
@@ -78,7 +81,12 @@ class Preemptor:
         if not self._may_find_victims(rights):
             return diagnosis
         search = EvictionSearch(self._runner, self._context, shortfall, rights, self._planned)
-        if nomination := search.run():
+        nomination = search.run()
+        is_slow = nomination and any(victim.cost.slow for victim in nomination.victims)
+        soon = [each for each in search.met if each.until < self._runner.now + CONFIRM_EVERY]
+        if is_slow and soon:
+            return diagnosis.noting(f"A quicker victim may be found, but {soon[0]}.", CONFIRM_EVERY / 2)
+        if nomination:
             return self._carry_out(nomination, pods, rights, diagnosis)
         diagnosis = _without_victims(diagnosis, pods[0], rights)
         return self._obstructed(search, pods, rights, diagnosis) if search.met else diagnosis
@@ -144,6 +152,7 @@ class Preemptor:
             return diagnosis.noting("It evicts nobody while nodes that may take it are being labelled.", 0.5)
         if objection := self._precedence.objection_after(nomination.places, pods_of(nomination.victims)):
             return objection
+        pods[0].backoff.has_evicted = any(victim.is_evicted for victim in nomination.victims)
         budgets = {victim.pods[0]: obstacle.budget for victim, obstacle in overridden or ()}
         awaits_pods = False
         for victim in nomination.victims:

@@ -25,6 +25,7 @@ class Backoff:
     faults: int = 0  # failed bindings and plugins
     lapses: int = 0  # how often room that was freed for it did not get it started
     nominated: bool = False  # room has been freed for it, and it has not lapsed since
+    has_evicted: bool = False  # for its present nomination
     preempt_after: float = 0.0
     reserve_after: float = 0.0
     refusal: str = ""  # why the API server refuses to bind it. Until a dry run of that passes, it makes no room
