@@ -2,6 +2,7 @@
 
 import pytest
 
+from heddle.model.wire import timestamp
 from tests.builders import HOST, PARTITION, QUEUE, budget, gang, member, node, partition, pod, queue
 from tests.unit.world import World
 
@@ -87,3 +88,10 @@ def test_a_higher_priority_takes_the_room_that_was_freed_for_another_only_as_a_l
     world = World(*pool(2), pod("large", GPU_POOL, gpus=8, **on("n0")), *small_pods(8))
     world.add(pod("first", GPU_POOL, gpus=8, priority=1, **on("n0"))).add(pod("top", GPU_POOL, gpus=1, priority=9))
     assert {"first", "top"} <= world.finish_evictions().placed().keys()
+
+
+def test_a_later_nomination_on_a_slow_pods_room_does_not_take_the_idle_room_of_an_earlier_one():
+    world = World(*pool(1), pod("slow", GPU_POOL, gpus=4), pod("quick", GPU_POOL, gpus=4)).wait(1)
+    world.edit("Pod", "slow", {"metadata": {"deletionTimestamp": timestamp(world.now + 86_400)}})
+    world.add(pod("first", GPU_POOL, gpus=4, priority=9)).add(pod("second", GPU_POOL, gpus=4, priority=5))
+    assert world.finish_evictions().wait(6).node_of("first")

@@ -103,7 +103,14 @@ class Attempt:
         if reservations and not self._is_nominated:
             own = next((part.hold for part in self._released.values() if isinstance(part.hold, Reservation)), None)
             reservations = list(filter(RightOfWay(self._runner, pods, own).over, reservations))
-        return self._holds.parts(*reservations)
+        return self._holds.parts(*reservations) + self._later_nominations()
+
+    def _later_nominations(self) -> list[HeldRoom]:
+        """Those on its own nodes that it outranks. They wait for other victims, and must not take its idle room."""
+        own = [part for part in self._released.values() if part.hold.kind is HoldKind.NOMINATION]
+        slots = {part.slot for part in own}
+        others = self._holds.nominated_parts() if own else []
+        return [part for part in others if part.slot in slots and part.hold.rank > own[0].hold.rank]
 
     def _conclude(self, result: PlacementResult) -> Decided:
         decided = Decided(result, list(self._released.values()), self._precedence.rivals)

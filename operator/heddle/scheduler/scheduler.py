@@ -32,7 +32,7 @@ from heddle.scheduler.context import Context
 from heddle.scheduler.cycle import AssumedPod, CycleRunner
 from heddle.scheduler.dryrun import DryRun
 from heddle.scheduler.eviction import Evictions
-from heddle.scheduler.holds import Holds
+from heddle.scheduler.holds import HoldKind, Holds
 from heddle.scheduler.preemption.blockades import Blockades
 from heddle.scheduler.queue.entries import Entry, QueuedGroup
 from heddle.scheduler.queue.hints import QueueingHints
@@ -40,6 +40,8 @@ from heddle.scheduler.queue.overtaking import Starts
 from heddle.scheduler.queue.pods import LONGEST_BACKOFF_AFTER_FAULTS, QueuedPod
 from heddle.scheduler.queue.scheduling_queue import SchedulingQueue
 from heddle.scheduler.result import Failure, PlacementResult
+
+_PAUSE_WHEN_DISPLACED = 0.5
 
 
 @dataclass(slots=True)
@@ -250,7 +252,10 @@ class Scheduler:
         for rival in decided.rivals:
             self.queue.activate_pod(rival.pod.uid)
         for part in decided.displaced:
-            part.hold.owner.backoff.reserve_after = 0
+            backoff = part.hold.owner.backoff
+            backoff.reserve_after = 0
+            if part.hold.kind is HoldKind.NOMINATION:  # so that the pods which took its room can start on it first
+                backoff.preempt_after = max(backoff.preempt_after, now + _PAUSE_WHEN_DISPLACED)
             self.queue.activate_pod(part.pod.uid)
             self.hints.freed(part)
         for part in decided.released:

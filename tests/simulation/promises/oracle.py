@@ -203,6 +203,8 @@ class Oracle:
     def _waits_for_good_reason(self, picture, pods):
         """Promise 1, and that no job waits which could start."""
         first = pods[0]
+        if any(each.node not in picture.nodes for each in picture.members(first.job)):
+            return  # a drain is about to take its gang
         ways = list(picture.ways_in(pods))
         clear = [victims for victims in ways if not picture.obstacles(victims)]
         is_owed = picture.reclaim and first.may_evict and picture.is_guaranteed(pods)

@@ -92,7 +92,12 @@ class _GangPlacer:
         missing = max(gang.minimum - len(gang.members), 0)
         turn = missing or (len(gang.waiting) // _TURNS if len(gang.waiting) > _TURNS**2 else 1)
         result = self._join(gang.waiting, turn if self._runner.contested else math.inf)
-        if missing and not result.assumed:
+        records = self._cluster.nodes.records
+        drained = sum(bool((node := records[each.slot]) and node.draining) for each in gang.members)
+        if drained > max(len(gang.members) - gang.quorum.size, 0):  # all of it is about to go
+            for failure in result.failures:
+                failure.shortfall = None
+        elif missing and not result.assumed:
             replacements = gang.waiting[:missing]
             time_left = max(each.pod.created for each in replacements) + self._complete_seconds - now
             result.stranded = replacements if time_left <= 0 else []
