@@ -49,6 +49,7 @@ class Scenario(World):
             self._change_weather: 4,
             self._crash: 3,
         }
+        self._mishaps = 0.05  # or a run might see none
         for step in range(1, steps + 1):
             self.rng.choices(list(actions), list(actions.values()))[0]()
             self.settle()

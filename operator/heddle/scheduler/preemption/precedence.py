@@ -135,6 +135,7 @@ class Precedence:
             return any(each.pod.uid in own or each.state is State.ASSUMED for each in victim.pods)
 
         with DryRun(self._runner) as dry_run:
+            holds.release(pods)  # a pod has one allocation at most, and some of a gang's may hold room
             dry_run.remove(started)
             for each in started:
                 self._cluster.add(replace(each, state=State.BOUND, pod=replace(each.pod, bound_at=now)))
