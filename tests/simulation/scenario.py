@@ -49,8 +49,9 @@ class Scenario(World):
             self._change_weather: 4,
             self._crash: 3,
         }
-        self._mishaps = 0.05  # or a run might see none
         for step in range(1, steps + 1):
+            if step % STEPS_BETWEEN_RESTS == 1:
+                self._mishaps = 0.05  # or a run might see none
             self.rng.choices(list(actions), list(actions.values()))[0]()
             self.settle()
             self.seen["longest backlog"] = max(self.seen["longest backlog"], len(self._pods(bound=False)))
@@ -161,7 +162,7 @@ class Scenario(World):
             self.put(attribute(name, nodeNames=sorted({self._any_node(), self._any_node()}), **spec))
 
     def _change_weather(self):
-        self._mishaps = self.rng.choice([0, 0, 0.05, 0.4])
+        self._mishaps = self.rng.choice([0, 0.05, 0.05, 0.4])
 
     def _crash(self):
         """In the middle of whatever an arrival sets off."""
